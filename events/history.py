@@ -1,0 +1,170 @@
+"""One user's record: the window's clicks in time order. Session, seen items and resends are views of it."""
+
+from bisect import bisect_left, bisect_right
+from enum import Enum
+from operator import attrgetter
+
+import msgspec
+from msgspec import Struct
+
+from liverecall.errors import StateError
+from liverecall.events.attributes import unpack
+from liverecall.events.event import FORGET, Click, Event, event_type
+from liverecall.events.settings import HistorySettings
+
+FORMAT = 1
+_time = attrgetter("time")
+
+
+class Outcome(Enum):
+    """What an event did to its user's record."""
+
+    EXTENDED = "extended"  # one more click at the end of the session
+    OPENED = "opened"  # the first click of a new session
+    LATE = "late"  # took its place before a newer click
+    HIDDEN = "hidden"  # keeps its item out of the lists
+    FORGOTTEN = "forgotten"
+    DUPLICATE = "duplicate"
+    TOO_LATE = "too_late"
+    IGNORED = "ignored"
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and outcomes are counted per event
+
+
+UNCHANGED = frozenset({Outcome.DUPLICATE, Outcome.TOO_LATE, Outcome.IGNORED})
+
+
+class History(Struct, array_like=True, omit_defaults=True, gc=False):
+    format: int
+    clicks: list[Click] = []
+    start: int = 0  # clicks[start:] is the session, clicks[:start] the long-term part
+    base: int = 0  # the oldest click's position in its session, so that trimming moves no cut
+    offsets: dict[int, int] = {}  # the last offset applied from each partition of the clicks topic
+    hidden: list[str] = []
+    floor: int = -1  # events up to this time were forgotten
+
+    def encode(self) -> bytes:
+        return _encode(self)
+
+    @staticmethod
+    def decode(record: bytes | None) -> "History":
+        if record is None:
+            return History(FORMAT)
+        try:
+            history = _decode(record)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise StateError(f"a user record is damaged or from a newer release: {error}") from None
+        if history.format != FORMAT:
+            raise StateError(f"a user record has format {history.format}, not {FORMAT}: upgrade liverecall")
+        if not 0 <= history.start < max(len(history.clicks), 1):
+            raise StateError("a user record is damaged: its session lies outside its clicks")
+        return history
+
+    def attribute_sets(self) -> dict[str, list[str]]:
+        """The distinct values of each attribute in the long-term part, newest first."""
+        sets: dict[str, dict[str, None]] = {}
+        for click in reversed(self.clicks[: self.start]):
+            for name, values in {"item_id": [click.item], **unpack(click.attributes)}.items():
+                sets.setdefault(name, {}).update(dict.fromkeys(values))
+        return {name: list(values) for name, values in sets.items()}
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(History).decode
+
+
+class Rules:
+    """How an event changes a history."""
+
+    def __init__(self, settings: HistorySettings) -> None:
+        self.gap, self.session_max = settings.session_gap, settings.session_max
+        self.window, self.history_max = settings.window, settings.history_max
+        self.exclude_seen = settings.exclude_seen
+        self._counted = frozenset(map(event_type, settings.count_types))
+        self._ignored = frozenset(map(event_type, settings.ignore_types)) - self._counted
+        self._hiding = frozenset(map(event_type, settings.exclude_types)) - self._counted
+
+    def counts(self, kind: str) -> bool:
+        """Whether events of this type are clicks."""
+        if self._counted:
+            return kind in self._counted
+        return kind not in self._ignored and kind not in self._hiding and kind != FORGET
+
+    def linked(self, earlier: Click, later: Click) -> bool:
+        """Whether two consecutive clicks share a session, its greatest length aside."""
+        return later.time - earlier.time < self.gap or (later.session == earlier.session != "")
+
+    def apply(self, history: History, event: Event) -> Outcome:
+        click = event.click
+        if click.time <= history.floor:
+            return Outcome.TOO_LATE
+        if click.type == FORGET:
+            history.floor = max(click.time, history.clicks[-1].time if history.clicks else 0)
+            history.clicks, history.hidden, history.offsets = [], [], {}
+            history.start = history.base = 0
+            return Outcome.FORGOTTEN
+        if self.counts(click.type):
+            outcome = Outcome.DUPLICATE if self._holds(history, event) else self._insert(history, click)
+        elif click.type in self._hiding:
+            outcome = self._hide(history, event)
+        else:
+            return Outcome.IGNORED
+        if event.offset >= 0 and outcome not in UNCHANGED:
+            history.offsets[event.partition] = event.offset
+        return outcome
+
+    def _hide(self, history: History, event: Event) -> Outcome:
+        if event.click.item in history.hidden:
+            return Outcome.DUPLICATE
+        history.hidden = [*history.hidden, event.click.item][-self.history_max :]
+        return Outcome.HIDDEN
+
+    @staticmethod
+    def _holds(history: History, event: Event) -> bool:
+        click, clicks = event.click, history.clicks
+        if click.id and any(held.id == click.id for held in clicks):
+            return True
+        if not clicks or click.time > clicks[-1].time:
+            return False
+        # The offset recognises a redelivery even after its click has been trimmed away. It is asked only
+        # here, past the test for a newer click, so that a recreated topic's low offsets lose nothing new.
+        if 0 <= event.offset <= history.offsets.get(event.partition, -1):
+            return True
+        ties = clicks[bisect_left(clicks, click.time, key=_time) : bisect_right(clicks, click.time, key=_time)]
+        return any(held.item == click.item and held.type == click.type for held in ties)
+
+    def _insert(self, history: History, click: Click) -> Outcome:
+        clicks = history.clicks
+        if not clicks or click.time >= clicks[-1].time:
+            extends = 0 < len(clicks) - history.start < self.session_max and self.linked(clicks[-1], click)
+            clicks.append(click)
+            if extends:
+                return Outcome.EXTENDED
+            history.start = len(clicks) - 1
+            self._trim(history)
+            return Outcome.OPENED
+        place = bisect_right(clicks, click.time, key=_time)
+        full = history.start >= self.history_max
+        if place == 0 and (full or click.time < clicks[history.start].time - self.window):
+            return Outcome.TOO_LATE
+        clicks.insert(place, click)
+        history.start = max(len(clicks) - 1 - self._position(history, len(clicks) - 1), 0)
+        self._trim(history)
+        return Outcome.LATE
+
+    def _position(self, history: History, index: int) -> int:
+        """A click's position in its session."""
+        clicks, first = history.clicks, index
+        while first and self.linked(clicks[first - 1], clicks[first]):
+            first -= 1
+        return (index - first + (0 if first else history.base)) % self.session_max
+
+    def _trim(self, history: History) -> None:
+        clicks, start = history.clicks, history.start
+        horizon = clicks[start].time - self.window
+        if clicks[0].time >= horizon and start <= self.history_max:
+            return
+        drop = max(bisect_left(clicks, horizon, key=_time), start - self.history_max)
+        history.base = self._position(history, drop)
+        history.start -= drop
+        del clicks[:drop]

@@ -1,0 +1,184 @@
+"""The JSON on the public topics: events, items and profiles in, lists out."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from liverecall.errors import InvalidEventError, SettingsError
+from liverecall.events.attributes import Attributes, pack, unpack
+from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type, parse_time
+from liverecall.events.settings import EventSettings
+from liverecall.settings import DAY
+
+MAX_MESSAGE_BYTES = 65_536
+MAX_AHEAD = DAY  # wide enough for a local time sent as UTC
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class ClickMessage(Struct, omit_defaults=True, gc=False):
+    """An event on the clicks topic. Only an event of type `forget` may lack `item_id`."""
+
+    user_id: str | int
+    item_id: str | int | None = None
+    timestamp: int | float | str | None = None
+    session_id: str | int | None = None
+    event_id: str | int | None = None
+    event_type: str | None = None
+    item: Raw = Raw()
+    user: Raw = Raw()
+
+
+class Description(Struct):
+    """A value on the items or users topic. `available` applies to items only."""
+
+    attributes: dict[str, Any] = {}
+    available: bool = True
+
+
+class Cause(Struct, gc=False):
+    """The event that a list answers, and its place in the clicks topic."""
+
+    item_id: str
+    timestamp: int
+    partition: int
+    offset: int
+
+
+class Recall(Struct, gc=False):
+    """A list, best first. `interests` says which interest vector found each item."""
+
+    user_id: str | None
+    item_ids: list[str]
+    scores: list[float]
+    interests: list[int]
+    model_version: str
+    event: Cause | None
+
+
+encode = msgspec.json.Encoder().encode
+_decode_click = msgspec.json.Decoder(ClickMessage).decode
+_decode_description = msgspec.json.Decoder(Description).decode
+_decode_object = msgspec.json.Decoder(dict[str, Any] | None).decode
+
+
+class EventDecoder:
+    """Reads the clicks topic. Worker and trainer share it, so they refuse the same messages."""
+
+    def __init__(self, settings: EventSettings) -> None:
+        self._paths = [(target.split(".", 1), path.split(".")) for target, path in settings.field]
+        for target, _ in self._paths:
+            if target[0] not in (("item", "user") if target[1:] else ClickMessage.__struct_fields__):
+                fields = ", ".join(ClickMessage.__struct_fields__)
+                raise SettingsError(f"field: {'.'.join(target)!r} is not {fields}, item.NAME or user.NAME")
+
+    def decode(self, value: bytes | None, record_time: int, partition: int, offset: int) -> Event:
+        if value is None:
+            raise InvalidEventError("a tombstone is not an event")
+        _check_size(value)
+        try:
+            message = _decode_click(self._flatten(value) if self._paths else value)
+            profile, attributes = _attributes(message.user), _attributes(message.item)
+        except _UNREADABLE as error:
+            raise InvalidEventError(_reason(error)) from None
+        time = record_time if message.timestamp is None else parse_time(message.timestamp)
+        if time > record_time + MAX_AHEAD:
+            raise InvalidEventError("timestamp is more than a day ahead of the Kafka record's time")
+        kind = event_type(_id("event_type", message.event_type)) if message.event_type else ""
+        user, item = _id("user_id", message.user_id), _id("item_id", message.item_id)
+        if not user.strip():
+            raise InvalidEventError("user_id is empty")
+        if not item.strip() and kind != FORGET:
+            raise InvalidEventError("item_id is missing or empty")
+        session, identity = _id("session_id", message.session_id), _id("event_id", message.event_id)
+        return Event(user, Click(time, item, session, profile, attributes, kind, identity), partition, offset)
+
+    def _flatten(self, value: bytes) -> bytes:
+        """Copy mapped fields to where a plain event has them. Of two paths for a field, the first found wins."""
+        source = _decode_object(value) or {}
+        flat = dict(source)
+        for target, _ in self._paths:
+            flat[target[0]] = {} if target[1:] else None
+        for target, path in reversed(self._paths):
+            found: Any = source
+            for step in path:
+                if isinstance(found, list):
+                    found = {str(index): entry for index, entry in enumerate(found)}
+                found = found.get(step) if isinstance(found, dict) else None
+            if found is not None:
+                holder = flat[target[0]] if target[1:] else flat
+                if isinstance(holder, dict):
+                    holder[target[-1]] = found
+        return encode(flat)
+
+
+def encode_event(event: Event) -> bytes:
+    click = event.click
+    # Milliseconds before 1973 would be read back as seconds.
+    time = click.time if parse_time(click.time) == click.time else click.time / 1000
+    optional = (click.session or None, click.id or None, click.type or None)
+    return encode(
+        ClickMessage(event.user, click.item or None, time, *optional, _raw(click.attributes), _raw(click.profile))
+    )
+
+
+def decode_description(key: bytes | None, value: bytes | None) -> tuple[str, Attributes, bool]:
+    """An id, its attributes and whether it is available. A tombstone has neither."""
+    try:
+        name = _id("the key", (key or b"").decode())
+        if not name:
+            raise InvalidEventError("the key is missing")
+        if value is None:
+            return name, "", False
+        _check_size(value)
+        description = _decode_description(value)
+    except _UNREADABLE as error:
+        raise InvalidEventError(_reason(error)) from None
+    return name, pack(description.attributes), description.available
+
+
+def encode_description(attributes: Attributes, available: bool = True) -> bytes:
+    return encode(Description(_plain(attributes), available))
+
+
+def _check_size(value: bytes) -> None:
+    if len(value) > MAX_MESSAGE_BYTES:
+        raise InvalidEventError(f"the message is larger than {MAX_MESSAGE_BYTES} bytes")
+
+
+def _reason(error: Exception) -> str:
+    return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
+
+
+def _id(field: str, value: str | int | None) -> str:
+    if value is None:
+        return ""
+    text = str(value)
+    if len(text) > MAX_ID_BYTES // 4 and len(text.encode()) > MAX_ID_BYTES:
+        raise InvalidEventError(f"{field} is longer than {MAX_ID_BYTES} bytes")
+    return text
+
+
+def _attributes(raw: Raw) -> Attributes:
+    if not raw:
+        return ""
+    # Only short ones are remembered, so that the memo's size is bounded in bytes.
+    return (_parse_attributes if len(raw) < 512 else _parse_attributes.__wrapped__)(bytes(raw))
+
+
+@lru_cache(maxsize=32_768)
+def _parse_attributes(raw: bytes) -> Attributes:
+    return pack(_decode_object(raw) or {})
+
+
+def _plain(attributes: Attributes) -> dict[str, Any]:
+    return {name: values if values[1:] else values[0] for name, values in unpack(attributes).items()}
+
+
+@lru_cache(maxsize=32_768)
+def _raw(attributes: Attributes) -> Raw:
+    return Raw(encode(_plain(attributes))) if attributes else _ABSENT
+
+
+_ABSENT = ClickMessage("").item

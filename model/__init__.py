@@ -1,0 +1,1 @@
+"""Vocabularies, towers, the item index and the model store."""

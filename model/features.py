@@ -1,0 +1,128 @@
+"""Clicks as numbers. Serving, training and `inspect` all come through here."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from liverecall.events.attributes import Attributes, overlay
+from liverecall.events.event import Click
+from liverecall.events.history import History, Rules
+from liverecall.model.catalogue import ITEM, MAX_TOKENS, TYPE, USER, Catalogue, Ints
+
+Key = str | tuple[str, Attributes, str]  # an item, with the attributes and type that its click carried
+_MEMO_SIZE = 50_000
+
+
+class Stretch(Struct, array_like=True):
+    """What a tower reads: a session, or the rest of one, and the clicks before it."""
+
+    long: list[Click]
+    session: list[Click]
+    profile: Attributes = ""  # the stored profile, which each click's own overrides
+    resumed: bool = False  # the session only began because the one before was full
+
+    @staticmethod
+    def of(history: History, rules: Rules, profile: Attributes) -> "Stretch":
+        clicks, start = history.clicks, history.start
+        resumed = start > 0 and rules.linked(clicks[start - 1], clicks[start])
+        return Stretch(clicks[:start], clicks[start:], profile, resumed)
+
+
+@dataclass
+class Ragged:
+    """Lists of different lengths, end to end."""
+
+    values: NDArray[np.int32]
+    lengths: Ints
+
+    def __post_init__(self) -> None:
+        self.starts = np.cumsum(self.lengths) - self.lengths
+        self.values = np.append(self.values, np.int32(0))  # what padding reads
+
+    def padded(self, lists: Ints, width: int | None = None, skip: Ints | int = 0) -> Ints:
+        """[len(lists), width], with 0 past each list's end."""
+        lengths = self.lengths[lists]
+        places = np.arange(lengths.max(initial=1) if width is None else width) + np.reshape(skip, (-1, 1))
+        inside = places < lengths[:, None]
+        return self.values[np.where(inside, self.starts[lists, None] + places, -1)].astype(np.int64)
+
+
+@dataclass
+class Features:
+    """Stretches as indices into two small tables: of distinct clicks, and of distinct profiles."""
+
+    rows: Ints  # [clicks] item rows; entry 0 is padding
+    tokens: NDArray[np.int32]  # [clicks, tokens]
+    profiles: NDArray[np.int32]  # [profiles, tokens]
+    long: Ragged  # into rows and tokens, newest first
+    session: Ragged  # into rows and tokens, oldest first
+    context: Ragged  # into profiles, one for each click of the session
+    resumed: NDArray[np.bool_]
+
+
+class Encoder:
+    """Encodes against a catalogue that does not change meanwhile."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._memo: dict[tuple[str, ...], NDArray[np.int32]] = {}
+
+    def encode(self, stretches: Sequence[Stretch], extra: Sequence[Key] = ()) -> tuple[Features, list[Key]]:
+        """The features, and the distinct clicks, which begin with padding and then `extra`."""
+        index: dict[Key, int] = defaultdict(count(len(extra) + 1).__next__, zip(("", *extra), count()))
+        profiles: dict[tuple[str, str], int] = defaultdict(count(1).__next__, {("", ""): 0})
+
+        def indices(lists: list[list[Click]]) -> Ragged:
+            found = [
+                index[(click.item, click.attributes, click.type) if click.attributes or click.type else click.item]
+                for clicks in lists
+                for click in clicks
+            ]
+            return Ragged(np.array(found, np.int32), np.fromiter(map(len, lists), np.int64))
+
+        long = indices([stretch.long[::-1] for stretch in stretches])
+        session = indices([stretch.session for stretch in stretches])
+        context = [profiles[stretch.profile, click.profile] for stretch in stretches for click in stretch.session]
+        keys = list(index)
+        features = Features(
+            *self.describe(keys),
+            _trimmed(np.array([self._tokens(USER, *pair, "") for pair in profiles])),
+            long,
+            session,
+            Ragged(np.array(context, np.int32), session.lengths),
+            np.array([stretch.resumed for stretch in stretches]),
+        )
+        return features, keys
+
+    def describe(self, keys: Sequence[Key]) -> tuple[Ints, NDArray[np.int32]]:
+        """Each click's item row and tokens. Attributes that it did not carry come from the catalogue."""
+        catalogue = self._catalogue
+        rows = catalogue.items.find(map(item_of, keys))
+        tokens = catalogue.item_tokens[rows]
+        for place, key in enumerate(keys):
+            if isinstance(key, tuple):
+                tokens[place] = self._tokens(ITEM, catalogue.attributes[rows[place]], key[1], key[2])
+        return rows, _trimmed(tokens)
+
+    def _tokens(self, kind: str, stored: Attributes, carried: Attributes, event_type: str) -> NDArray[np.int32]:
+        key = (kind, stored, carried, event_type)
+        if (tokens := self._memo.get(key)) is None:
+            if len(self._memo) >= _MEMO_SIZE:
+                self._memo.clear()
+            find = self._catalogue.find_tokens
+            found = find(TYPE, event_type) + find(kind, overlay(stored, carried))
+            tokens = self._memo[key] = np.array((found + [0] * MAX_TOKENS)[:MAX_TOKENS], np.int32)
+        return tokens
+
+
+def item_of(key: Key) -> str:
+    return key if isinstance(key, str) else key[0]
+
+
+def _trimmed(tokens: NDArray[np.int32]) -> NDArray[np.int32]:
+    return np.ascontiguousarray(tokens[:, : np.count_nonzero(tokens.any(axis=0))])

@@ -1,0 +1,147 @@
+"""The item index of one version: `score(u, i) = max_k V_k·v_i + log p(i)`, best first."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from liverecall.model.catalogue import Floats, Ints
+from liverecall.model.features import Encoder
+from liverecall.model.select import NOTHING, Seen, Top, offer_block, offer_found
+from liverecall.model.shelf import BLOCKED, Shelf
+from liverecall.model.version import Refresh, Weights
+
+HOT = 4096  # the most popular items, which are searched exactly
+_CUTS = (0, 256, 512, 1024, 2048, 3072, HOT)
+_TILE = 98_304  # affinities at a time, so that they stay in the processor's cache
+
+
+class _Block(NamedTuple):
+    rows: Ints
+    bias: Floats
+    vectors: torch.Tensor  # [d, items]
+
+
+class Index:
+    """Rows are the weights' own, followed by the items that only the refresh knows."""
+
+    def __init__(self, weights: Weights, refresh: Refresh, shelf: Shelf) -> None:
+        network, catalogue = weights.network, weights.network.catalogue
+        self.weights, self._cap = weights, shelf.cap
+        self._known = catalogue.items.rows
+        unknown = [item for item in dict.fromkeys([*refresh.changed, *refresh.items]) if item not in self._known]
+        self._new = {item: len(catalogue.items) + place for place, item in enumerate(unknown)}
+        self._new_names = np.array(unknown, dtype=object)
+
+        described = {item: refresh.changed.get(item, "") for item in (*refresh.changed, *unknown)}
+        self._described = self.rows(described)
+        keys = [(item, attributes, "") for item, attributes in described.items()]
+        self._described_vectors = network.item_vectors(*Encoder(catalogue).describe(keys)).numpy()
+        self.groups = np.pad(shelf.groups(catalogue), (0, len(unknown)))
+        self.groups[self._described] = [shelf.group(item, attributes) for item, attributes in described.items()]
+
+        # An item outside the refresh is less popular than all inside it, whatever it was once.
+        least = min(refresh.log_popularity, default=0.0)
+        floor = weights.log_popularity.min(initial=least, where=np.isfinite(weights.log_popularity))
+        self.bias = np.pad(weights.log_popularity.clip(NOTHING, least), (0, len(unknown)), constant_values=floor)
+        self.bias[self.rows(refresh.items)] = refresh.log_popularity
+        self.bias[self.groups == BLOCKED] = NOTHING
+        self.groups[0] = 0
+
+        listed = np.flatnonzero(self.bias > NOTHING)
+        hot = listed[np.argpartition(-self.bias[listed], HOT)[:HOT]] if len(listed) > HOT else listed
+        hot = hot[np.lexsort((hot, -self.bias[hot]))]
+        self._cold_bias = self.bias.copy()
+        self._cold_bias[hot] = NOTHING
+        # FAISS does not hold the described items as they are now, so those outside the hot set follow it.
+        beside = self._described[self._cold_bias[self._described] > NOTHING]
+        self._cold_bias[beside] = NOTHING
+        blocks = [*(hot[start:end] for start, end in pairwise(_CUTS)), beside]
+        self._blocks = [self._block(rows) for rows in blocks if len(rows)]
+        self._cold_top = float(self._cold_bias.max())
+        self._marks = np.zeros(len(self.bias), np.bool_)
+        self.size = len(listed)
+
+    def rows(self, items: Iterable[str]) -> Ints:
+        known, new = self._known.get, self._new.get
+        return np.array([known(item) or new(item, 0) for item in items], np.int64)
+
+    def names(self, rows: np.ndarray) -> np.ndarray:
+        known = self.weights.names
+        names: np.ndarray = known.take(rows, mode="clip")
+        new = rows >= len(known)
+        names[new] = self._new_names[rows[new] - len(known)]
+        return names
+
+    def vectors(self, rows: Ints) -> Floats:
+        vectors = self.weights.vectors.take(rows, axis=0, mode="clip")
+        _, places, described = np.intersect1d(rows, self._described, assume_unique=True, return_indices=True)
+        vectors[places] = self._described_vectors[described]
+        return vectors
+
+    def search(self, queries: Floats, seen: Seen, count: int) -> Top:
+        """The best `count` items for each of [B, K, d].
+
+        Items are met in order of popularity. A user's search ends once the highest affinity in the last block,
+        plus the weights' margin, could not lift the next most popular item into their list. Only those whose
+        search outlasts the hot items ask FAISS.
+        """
+        record = self.weights.record
+        top, users = _empty_top(len(queries), count), np.arange(len(queries))
+        reach = np.full(len(queries), -NOTHING)
+
+        def still_open(bias: float) -> Ints:
+            return users[reach[users] + (bias + record.margin) > top.scores[users, -1]]
+
+        for block in self._blocks:
+            users = still_open(max(float(block.bias.max()), self._cold_top))
+            if not len(users):
+                return top
+            self._offer(top, users, queries, block, seen, reach)
+        if self._cold_top > NOTHING and len(users := still_open(self._cold_top)):
+            found = self.weights.tail.search(queries[users], count + count // 4, record.probes)
+            rest = (self.weights.vectors, self._cold_bias, seen, self._marks, self.groups, self._cap)
+            offer_found(top, users, queries, found, *rest)
+            if len(short := users[top.rows[users, -1] == 0]):  # the rules turned too many away
+                exact = self.search_exactly(queries[short], Seen(seen.rows, seen.starts[short], seen.ends[short]), count)
+                top.rows[short], top.scores[short], top.interests[short] = exact
+        return top
+
+    def search_exactly(self, queries: Floats, seen: Seen, count: int) -> Top:
+        top, reach = _empty_top(len(queries), count), np.zeros(len(queries), np.float32)
+        for block in self._all_blocks():
+            self._offer(top, np.arange(len(queries)), queries, block, seen, reach)
+        return top
+
+    def _all_blocks(self) -> Iterator[_Block]:
+        yield from self._blocks
+        cold = np.flatnonzero(self._cold_bias > NOTHING)
+        for start in range(0, len(cold), 2048):
+            yield self._block(cold[start : start + 2048])
+
+    def _block(self, rows: Ints) -> _Block:
+        return _Block(rows, self.bias[rows], torch.from_numpy(self.vectors(rows)).T)
+
+    def _offer(self, top: Top, users: Ints, queries: Floats, block: _Block, seen: Seen, reach: Floats) -> None:
+        step = max(_TILE // (len(block.rows) * queries.shape[1]), 16)
+        for start in range(0, len(users), step):
+            some = users[start : start + step]
+            affinities = (torch.from_numpy(queries[some]) @ block.vectors).numpy()
+            offer_block(top, some, affinities, block.rows, block.bias, seen, self._marks, self.groups, self._cap, reach)
+
+
+def nothing_seen(users: int) -> Seen:
+    return Seen(np.zeros(0, np.int64), np.zeros(users, np.int64), np.zeros(users, np.int64))
+
+
+def agreement(found: Top, exact: Top) -> float:
+    """The share of the exact lists' items that were found."""
+    shared = (found.rows[:, :, None] == exact.rows[:, None]).any(axis=1)
+    return float(shared[exact.rows > 0].mean()) if exact.rows.any() else 1.0
+
+
+def _empty_top(users: int, count: int) -> Top:
+    shape = (users, count)
+    return Top(np.zeros(shape, np.int32), np.full(shape, NOTHING), np.zeros(shape, np.int32))

@@ -1,0 +1,86 @@
+"""All use of TorchScript, which torch 2.16 removed. Stored models do not depend on it."""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+from liverecall.model.network import Network
+from liverecall.model.towers.base import Past, Step, Stepped, Tower
+
+
+class _Served(nn.Module):
+    """Names the methods to compile, so that no tower has to."""
+
+    def __init__(self, tower: Tower) -> None:
+        super().__init__()
+        self.tower = tower
+        self.interests, self.carry_size, self.memory_size = tower.interests, tower.carry_size, tower.memory_size
+
+    @torch.jit.export
+    def begin(self, past: Past) -> Tensor:
+        return self.tower.begin(past)
+
+    @torch.jit.export
+    def advance(self, step: Step) -> Stepped:
+        return self.tower.advance(step)
+
+
+class _Exported(nn.Module):
+    """A tower with its embeddings: whole histories in, interests out. docs/models.md describes the inputs."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.tower, self.long_term = network.tower, network.settings.long_term
+        self.item_table, self.token_table = network.item_table, network.token_table
+        self.item_tokens = torch.from_numpy(network.catalogue.item_tokens).long()
+        self.token_fields = torch.from_numpy(network.catalogue.token_fields).long()
+
+    def forward(self, long: Tensor, session: Tensor, profile: Tensor, resumed: bool = False) -> Tensor:
+        """Item rows [L] newest first and [T] oldest first, and token rows [any] -> [K, d]."""
+        long = long if self.long_term else long[:0]
+        rows = torch.cat([session.new_zeros(1), long, session])
+        tokens = self.item_tokens[rows]
+        parts = torch.cat([self.item_table[rows][:, None], embedding(tokens, self.token_table)], 1)
+        fields = torch.where(self.token_fields[tokens] > 0, self.token_fields[tokens], -1)
+        fields = torch.cat([torch.zeros_like(rows)[:, None], fields], 1)
+        vectors, user = parts.sum(1), embedding(profile, self.token_table).sum(0)[None]
+        clicks = torch.arange(1, long.size(0) + 2)[None] % (long.size(0) + 1)  # the last is padding
+        names = torch.cat([rows[:, None], tokens], 1)
+        carry = self.tower.begin(Past(vectors, clicks, names, fields, parts, user, torch.tensor([float(resumed)])))
+        items = vectors[None, long.size(0) + 1 :]
+        wanted = torch.arange(session.size(0))[None] == session.size(0) - 1
+        memory = torch.zeros(1, 0, self.tower.memory_size)
+        step = Step(items, user[None].expand_as(items), carry, memory, session.new_zeros(1), wanted)
+        return self.tower.advance(step).interests[0]
+
+
+@contextmanager
+def _no_deprecation_warning() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=r".*torch\.jit")
+        yield
+
+
+def script(tower: Tower) -> Tower:
+    """A compiled copy. Other weights of the same shape can be loaded into its `tower`."""
+    with _no_deprecation_warning():
+        return cast(Tower, torch.jit.script(_Served(copy.deepcopy(tower).eval().requires_grad_(False))))
+
+
+@contextmanager
+def serving() -> Iterator[None]:
+    """Run scripted code as compiled. The optimising executor would stall to specialise on each new shape."""
+    with torch.inference_mode(), torch.jit.optimized_execution(False):
+        yield
+
+
+def export(network: Network, path: Path) -> None:
+    with _no_deprecation_warning():
+        torch.jit.script(_Exported(network).eval()).save(str(path))

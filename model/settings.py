@@ -1,0 +1,41 @@
+"""Settings for the tower and for which items a list may hold."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from liverecall.settings import Pairs, Settings
+
+TowerName = Literal["hybrid", "sdm", "lsmnet", "mind", "comirec-sa", "comirec-dr", "shan", "transformer"]
+
+
+class TowerSettings(Settings):
+    """The tower"""
+
+    tower: TowerName = "hybrid"
+    """Which user tower to train."""
+    width: int = Field(default=64, ge=8, le=512, multiple_of=8)
+    """The length of item and interest vectors."""
+    interests: int = Field(default=4, ge=1, le=16)
+    """Interest vectors per user, for towers that have several."""
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    """The share of activations dropped in training."""
+    long_term: bool = True
+    """Use the history from before the session. Off, lsmnet is the paper's LSMNet-L."""
+    graph: bool = True
+    """Use lsmnet's session graph. Off, it is the paper's LSMNet-G."""
+    span: int = Field(default=50, ge=1, le=256)
+    """How many past clicks are read by towers other than hybrid, and the size of sdm's sets."""
+
+
+class ListSettings(Settings):
+    """Lists"""
+
+    top_n: int = Field(default=50, ge=1, le=1000)
+    """Items in a list."""
+    allow: Pairs = ()
+    """List only items with this attribute value, such as region=eu. Each name given must match one of its values."""
+    deny: Pairs = ()
+    """Never list items with this attribute value, such as category=adult."""
+    cap: str | None = Field(default=None, pattern=r"^[^=]+=[1-9]\d*$")
+    """The most items that share one value of an attribute, such as brand=5."""

@@ -1,0 +1,67 @@
+"""Which items may be listed: what their owner last said of them, and the rules on their attributes."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liverecall.events.attributes import Attributes, attribute_name, overlay, unpack
+from liverecall.model.catalogue import Catalogue
+from liverecall.model.settings import ListSettings
+
+BLOCKED, UNCAPPED = -1, 0  # any other group is one value of the capped attribute
+
+
+class Shelf:
+    def __init__(self, settings: ListSettings) -> None:
+        capped, _, cap = (settings.cap or "=0").partition("=")
+        self.cap, self._capped = int(cap), attribute_name(capped)
+        self._allow, self._deny = _by_name(settings.allow), _by_name(settings.deny)
+        self._entries: dict[str, tuple[Attributes, bool]] = {}
+        self._values: dict[str, int] = {}
+        self._judge = lru_cache(maxsize=65_536)(self._group_by_rules)
+        self._catalogue = Catalogue()
+        self._groups = np.zeros(1, np.int32)  # for that catalogue, kept up to date
+
+    def describe(self, item: str, attributes: Attributes, available: bool) -> None:
+        self._entries[item] = (attributes, available)
+        if row := self._catalogue.items.rows.get(item):
+            self._groups[row] = self.group(item, self._catalogue.attributes[row])
+
+    def group(self, item: str, known: Attributes) -> int:
+        """An item's group, given the attributes that the model knows it by."""
+        attributes, available = self._entries.get(item) or ("", item not in self._catalogue.unavailable)
+        return self._judge(overlay(known, attributes)) if available else BLOCKED
+
+    def groups(self, catalogue: Catalogue) -> NDArray[np.int32]:
+        """Each row's group."""
+        if catalogue is not self._catalogue:
+            self._catalogue, self._groups = catalogue, np.zeros(len(catalogue.items), np.int32)
+            if len(self._values) > 2 * len(catalogue.items) + 65_536:
+                self._values.clear()
+                self._judge.cache_clear()
+            ruled = bool(self.cap or self._allow or self._deny)
+            if ruled:
+                self._groups[:] = [self._judge(attributes) for attributes in catalogue.attributes]
+            said = (item for item, entry in self._entries.items() if ruled or not entry[1])
+            for item in (*catalogue.unavailable, *said):
+                if row := catalogue.items.rows.get(item):
+                    self._groups[row] = self.group(item, catalogue.attributes[row])
+        return self._groups
+
+    def _group_by_rules(self, packed: Attributes) -> int:
+        attributes = {name: [value.lower() for value in values] for name, values in unpack(packed).items()}
+        allowed = all(values.intersection(attributes.get(name, ())) for name, values in self._allow.items())
+        denied = any(values.intersection(attributes.get(name, ())) for name, values in self._deny.items())
+        if denied or not allowed:
+            return BLOCKED
+        if self._capped not in attributes:
+            return UNCAPPED
+        return self._values.setdefault(attributes[self._capped][0], len(self._values) + 1)
+
+
+def _by_name(pairs: tuple[tuple[str, str], ...]) -> dict[str, set[str]]:
+    values: dict[str, set[str]] = {}
+    for name, value in pairs:
+        values.setdefault(attribute_name(name), set()).add(" ".join(value.lower().split()))
+    return values

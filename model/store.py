@@ -1,0 +1,135 @@
+"""The model store: a folder of immutable weights and refreshes, and one pointer to a pair of them.
+
+    CURRENT               {"format", "weights", "refresh", "pinned"}
+    weights/w000012/      tower.safetensors, catalogue.jsonl, index.faiss, manifest.json
+    refreshes/r000345/    refresh.json, manifest.json
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+from msgspec import Struct
+
+from liverecall.errors import ModelStoreError
+from liverecall.model import files
+from liverecall.model.version import Refresh, Version, Weights
+
+_KEEP_REFRESHES = 20
+
+
+class Pointer(Struct, frozen=True):
+    format: int
+    weights: str
+    refresh: str
+    pinned: bool = False  # a rollback holds the weights until `release`
+
+    @property
+    def name(self) -> str:
+        return f"{self.weights}-{self.refresh}"
+
+
+class ModelStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def pointer(self) -> Pointer | None:
+        path = self.folder / "CURRENT"
+        if not path.exists():
+            return None
+        with files.reading(path):
+            pointer = msgspec.json.decode(path.read_bytes(), type=Pointer)
+            files.check_format(pointer.format)
+            return pointer
+
+    def load(self, held: Weights | None = None) -> Version | None:
+        """The current version, wholly in memory, so that pruning cannot take it away. `held` is not read again."""
+        if (pointer := self.pointer()) is None:
+            return None
+        weights = held if held and held.name == pointer.weights else self.load_weights(pointer.weights)
+        return Version(pointer.name, weights, files.read_refresh(self.folder / "refreshes" / pointer.refresh))
+
+    def require(self) -> Version:
+        if version := self.load():
+            return version
+        raise ModelStoreError(f"{self.folder} holds no model: run `liverecall train` or `liverecall trainer`")
+
+    def load_weights(self, name: str) -> Weights:
+        return files.read_weights(self.folder / "weights" / name)
+
+    def names(self, kind: str = "weights") -> list[str]:
+        """Oldest first."""
+        return sorted((path.name for path in (self.folder / kind).glob(f"{kind[0]}[0-9]*")), key=_number)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Be the store's only trainer. The lock ends with the process, however that ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "trainer.lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ModelStoreError(f"another trainer is using {self.folder}: stop it, or use another folder") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def publish(self, weights: Weights | None, refresh: Refresh, keep: int) -> Pointer:
+        """Add a refresh, and weights if they are new. Under a rollback, new weights are stored but not served."""
+        if weights:
+            weights.name = self._next("weights")
+            files.write_weights(self.folder / "weights" / weights.name, weights)
+        name = self._next("refreshes")
+        files.write_refresh(self.folder / "refreshes" / name, refresh)
+        with self._moving():
+            old = self.pointer()
+            pinned = bool(old and old.pinned)
+            serving = old.weights if old and (pinned or not weights) else self.names()[-1]
+            pointer = self._point(Pointer(files.FORMAT, serving, name, pinned))
+            for kind, count in (("weights", keep), ("refreshes", _KEEP_REFRESHES)):
+                for stale in set(self.names(kind)[:-count]) - {pointer.weights}:
+                    shutil.rmtree(self.folder / kind / stale)
+        return pointer
+
+    def rollback(self, name: str | None = None) -> Pointer:
+        """Serve these weights, or those before the serving ones, until `release`."""
+        with self._moving():
+            old, names = self._required_pointer(), self.names()
+            earlier = [other for other in names if _number(other) < _number(old.weights)]
+            if not name and not earlier:
+                raise ModelStoreError(f"{self.folder} holds no weights older than {old.weights}")
+            name = name.partition("-")[0] if name else earlier[-1]
+            if name not in names:
+                raise ModelStoreError(f"no weights {name}: the store holds {', '.join(names)}")
+            self.load_weights(name)
+            return self._point(Pointer(files.FORMAT, name, old.refresh, pinned=True))
+
+    def release(self) -> Pointer:
+        """Serve the newest weights again."""
+        with self._moving():
+            return self._point(Pointer(files.FORMAT, refresh=self._required_pointer().refresh, weights=self.names()[-1]))
+
+    def _required_pointer(self) -> Pointer:
+        if pointer := self.pointer():
+            return pointer
+        raise ModelStoreError(f"{self.folder} holds no model")
+
+    def _moving(self) -> FileLock:
+        if not self.folder.is_dir():
+            raise ModelStoreError(f"{self.folder} holds no model")
+        return FileLock(self.folder / "pointer.lock")
+
+    def _point(self, pointer: Pointer) -> Pointer:
+        files.replace(self.folder / "CURRENT", msgspec.json.encode(pointer))
+        return pointer
+
+    def _next(self, kind: str) -> str:
+        return f"{kind[0]}{max(map(_number, self.names(kind)), default=0) + 1:06}"
+
+
+def _number(name: str) -> int:
+    return int(name[1:])

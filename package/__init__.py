@@ -1,0 +1,1 @@
+"""Recommendations that follow a user click by click."""

@@ -1,0 +1,3 @@
+from liverecall.cli.main import main
+
+main()

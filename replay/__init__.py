@@ -1,0 +1,1 @@
+"""Evaluation on old logs: replay, leave-one-out, baselines and the report."""

@@ -1,0 +1,114 @@
+"""A log through the worker's engine and the trainer's schedule, on event time."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from liverecall.errors import InputFileError
+from liverecall.events.descriptions import Descriptions
+from liverecall.events.event import Event, spell_time
+from liverecall.events.ledger import MemoryLedger
+from liverecall.events.log import Log
+from liverecall.model.index import Index
+from liverecall.model.settings import ListSettings
+from liverecall.model.shelf import Shelf
+from liverecall.settings import SECOND
+from liverecall.stream.engine import Engine, Result, Served
+from liverecall.stream.settings import EngineSettings
+from liverecall.trainer.fit import Progress, fit, periods, read
+from liverecall.trainer.learner import Learner, Recipe
+from liverecall.trainer.publishing import make_refresh, make_weights
+from liverecall.trainer.schedule import Schedule
+from liverecall.trainer.validation import validate
+
+DELAY = 10 * SECOND  # from a refresh's start until workers serve it
+
+
+@dataclass
+class Study:
+    """What to evaluate on."""
+
+    log: Log
+    test_from: int
+    test_until: int
+    items: Descriptions = field(default_factory=Descriptions)
+    users: Descriptions = field(default_factory=Descriptions)
+    lists: ListSettings = field(default_factory=ListSettings)
+
+    def shelf(self) -> Shelf:
+        shelf = Shelf(self.lists)
+        for item in self.items.unavailable:
+            shelf.describe(item, "", available=False)
+        return shelf
+
+
+class Replay:
+    """As a team would go live: `train` on all that came before the test, and then the trainer and a worker."""
+
+    def __init__(self, study: Study, recipe: Recipe, top_n: int, progress: Progress) -> None:
+        self._study, self._progress = study, progress
+        self._ledger, self._shelf = MemoryLedger(), study.shelf()
+        self.engine = Engine(recipe.history, EngineSettings(publish="every"), top_n)
+        self.learner = learner = Learner(recipe)
+        self.rounds = self.withheld = self._refreshes = 0
+        self.index_recalls: list[float] = []
+        self._coming: deque[tuple[float, Served]] = deque()
+
+        learner.expect(study.items, study.users)
+        read(learner, self._remembered(), study.log.count_between(0, study.test_from), progress)
+        if not learner.events:
+            raise InputFileError(f"no click comes before {spell_time(study.test_from)}: pass a later --test-from")
+        fit(learner, progress)
+        network = learner.network.snapshot()
+        weights = make_weights(learner, network, validate(learner, network))
+        self._schedule = Schedule(learner, weights, study.test_from)
+        self.engine.switch(Served("w1-r0", Index(weights, make_refresh(learner), self._shelf)))
+
+    def results(self) -> Iterator[tuple[list[Event], Result]]:
+        """The test window's events, some at a time, with what the engine made of them."""
+        study, done = self._study, 0
+        total = study.log.count_between(study.test_from, study.test_until)
+        period = self.learner.recipe.schedule.refresh_index_every
+        seen_until = study.test_from
+        for start, events in periods(study.log.batches(study.test_from, study.test_until), period):
+            while (due := max(self._schedule.due(), seen_until)) <= start:
+                self._tick(int(due))
+            rest = events
+            while rest:
+                while self._coming and self._coming[0][0] <= rest[0].click.time:
+                    self.engine.switch(self._coming.popleft()[1])
+                switch = self._coming[0][0] if self._coming else start + period
+                count = min(bisect_left(rest, switch, key=lambda event: event.click.time), 4096)
+                yield rest[:count], self._process(rest[:count])
+                rest = rest[count:]
+            self.learner.observe(events)
+            seen_until, done = start + period, done + len(events)
+            self._progress("Replaying", done, total)
+
+    def _remembered(self) -> Iterator[list[Event]]:
+        for events in self._study.log.batches(0, self._study.test_from):
+            self._process(events)
+            yield events
+
+    def _process(self, events: list[Event]) -> Result:
+        profiles, rules = self._study.users.attributes, self.engine.rules
+        result = self.engine.process(events, self._ledger.read, lambda users: [profiles.get(u, "") for u in users])
+        self._ledger.write(result.writes, events[-1].click.time)
+        self._ledger.expire(events[-1].click.time - rules.window - rules.gap)
+        return result
+
+    def _tick(self, now: int) -> None:
+        if not (update := self._schedule.tick(now)):
+            return
+        self._refreshes += 1
+        self.withheld += bool(update.withheld)
+        if update.weights:
+            self.rounds += 1
+            self._schedule.serve(update.weights)
+            update.refresh.changed = {}
+            if update.weights.record.index_recall is not None:
+                self.index_recalls.append(update.weights.record.index_recall)
+        assert self._schedule.serving
+        index = Index(self._schedule.serving, update.refresh, self._shelf)
+        self._coming.append((now + DELAY, Served(f"w{self.rounds + 1}-r{self._refreshes}", index)))

@@ -1,0 +1,178 @@
+"""The engine: a batch of events in, records and lists out. It knows nothing of Kafka."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+
+import numpy as np
+from msgspec import Struct
+
+from liverecall.events import ledger
+from liverecall.events.attributes import Attributes
+from liverecall.events.event import Event
+from liverecall.events.history import UNCHANGED, History, Outcome, Rules
+from liverecall.events.settings import HistorySettings
+from liverecall.events.wire import Cause, Recall
+from liverecall.model.catalogue import Floats
+from liverecall.model.features import Stretch
+from liverecall.model.index import Index, nothing_seen
+from liverecall.model.select import Seen, Top
+from liverecall.stream.runner import Request, Runner
+from liverecall.stream.settings import EngineSettings
+
+Profiles = Callable[[list[str]], list[Attributes]]
+
+
+@dataclass
+class Served:
+    """A version, ready to search."""
+
+    name: str
+    index: Index
+
+
+@dataclass
+class Result:
+    writes: ledger.Writes = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)  # one for each event
+    forgotten: list[str] = field(default_factory=list)  # users whose lists go, before `recalls` are published
+    recalls: list[Recall] = field(default_factory=list)  # each user's in order
+    answered: list[Event] = field(default_factory=list)  # one for each list
+    interests: Floats = field(default_factory=lambda: np.zeros((0, 0, 0), np.float32))
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+class _Run(Struct):
+    """Consecutive clicks of one session, and the events among them that get a list."""
+
+    request: Request
+    hidden: list[str]
+    events: list[Event]
+
+
+class Engine:
+    def __init__(self, history: HistorySettings, settings: EngineSettings, top_n: int) -> None:
+        self.rules, self._settings, self._top_n = Rules(history), settings, top_n
+        self.served: Served | None = None
+        self.runner: Runner | None = None
+
+    def prepare(self, served: Served) -> Runner:
+        """The runner for a version. Compiling a new one is slow, so this may be called from another thread."""
+        network = served.index.weights.network
+        if self.runner and self.runner.settings == network.settings:
+            return self.runner
+        return Runner(network, self.rules.session_max, self._settings.cache_mb << 20)
+
+    def switch(self, served: Served, runner: Runner | None = None) -> None:
+        """Serve another version from the next batch on. Only new weights empty the cache."""
+        self.runner = runner or self.prepare(served)
+        if not self.served or self.served.index.weights is not served.index.weights:
+            self.runner.load(served.index.weights.network)
+        self.served = served
+
+    def process(self, events: Sequence[Event], read: ledger.Reader, profiles: Profiles) -> Result:
+        """Apply events in order. Without a version, only the records change."""
+        result, began = Result(), perf_counter()
+        histories = ledger.load(dict.fromkeys([event.user for event in events]), read)
+        stored = dict(zip(histories, profiles(list(histories))))
+        runs = self._apply(events, histories, stored, result)
+        result.seconds["state"] = perf_counter() - began
+        if runs:
+            self._answer(runs, result)
+        return result
+
+    def _apply(
+        self, events: Sequence[Event], histories: dict[str, History], profiles: dict[str, str], result: Result
+    ) -> list[_Run]:
+        rules, every, outcomes = self.rules, self._settings.publish == "every", result.outcomes
+        runs: dict[str, list[_Run]] = {}
+        for event in events:
+            user, history = event.user, histories[event.user]
+            outcomes.append(outcome := rules.apply(history, event))
+            if outcome in UNCHANGED:
+                continue
+            mine = runs.setdefault(user, [])
+            if outcome is Outcome.FORGOTTEN:
+                mine.clear()
+                profiles[user] = ""
+                result.forgotten.append(user)
+                if self.runner:
+                    self.runner.drop(user)
+            elif not self.served:
+                continue
+            elif outcome is Outcome.EXTENDED and mine and mine[-1].request.stretch.session:
+                run = mine[-1]
+                run.request.stretch.session.append(event.click)
+                run.events.append(event)
+                if not every:
+                    run.request.first += 1
+                    del run.events[0]
+            else:
+                stretch = Stretch.of(history, rules, profiles[user])
+                last = len(stretch.session) - 1
+                request = Request(user, stretch, last, last if outcome is Outcome.EXTENDED else 0)
+                if not every:
+                    mine.clear()
+                mine.append(_Run(request, history.hidden, [event]))
+        for user in runs:
+            result.writes |= ledger.save(user, histories[user])
+        return [run for mine in runs.values() for run in mine]
+
+    def _answer(self, runs: list[_Run], result: Result) -> None:
+        assert self.served
+        assert self.runner
+        index, began = self.served.index, perf_counter()
+        runs.sort(key=lambda run: bool(run.request.stretch.session))  # a user's first event may be no click
+        requests = [run.request for run in runs if run.request.stretch.session]
+        interests = no_interests(index, len(runs) - len(requests))
+        result.interests = np.concatenate([interests, self.runner.interests(requests)]) if requests else interests
+        stepped = perf_counter()
+        top = index.search(result.interests, self._seen(runs, index), self._top_n)
+        searched = perf_counter()
+        result.answered = [event for run in runs for event in run.events]
+        result.recalls = recalls(self.served, top, result.answered)
+        result.seconds.update(tower=stepped - began, search=searched - stepped, lists=perf_counter() - searched)
+
+    def _seen(self, runs: list[_Run], index: Index) -> Seen:
+        """What each list leaves out. A run's lists share one stretch of rows, and differ in where it ends."""
+        items: list[str] = []
+        starts: list[int] = []
+        ends: list[int] = []
+        scope = self.rules.exclude_seen
+        for run in runs:
+            stretch, count = run.request.stretch, len(run.events)
+            starts += [len(items)] * count
+            items += run.hidden
+            if scope == "window":
+                items += [click.item for click in stretch.long]
+            if scope == "none":
+                ends += [len(items)] * count
+            else:
+                items += [click.item for click in stretch.session]
+                ends += range(len(items) - count + 1, len(items) + 1)
+        return Seen(index.rows(items), np.array(starts), np.array(ends))
+
+
+def no_interests(index: Index, users: int) -> Floats:
+    """The interests of someone with no clicks, for whom only popularity speaks."""
+    tower = index.weights.network.tower
+    return np.zeros((users, tower.interests, tower.width), np.float32)
+
+
+def recalls(served: Served, top: Top, events: Sequence[Event | None]) -> list[Recall]:
+    names, interests = served.index.names(top.rows).tolist(), top.interests.tolist()
+    scores = top.scores.astype(np.float64).round(3).tolist()
+    for short in np.flatnonzero(top.rows[:, -1] == 0).tolist():
+        length = np.count_nonzero(top.rows[short])
+        del names[short][length:], scores[short][length:], interests[short][length:]
+    return [
+        Recall(event.user, *lists, served.name, Cause(event.click.item, event.click.time, event.partition, event.offset))
+        if event
+        else Recall(None, *lists, served.name, None)
+        for event, lists in zip(events, zip(names, scores, interests))
+    ]
+
+
+def fallback(served: Served, top_n: int) -> Recall:
+    """The list for someone with no clicks."""
+    return recalls(served, served.index.search(no_interests(served.index, 1), nothing_seen(1), top_n), [None])[0]

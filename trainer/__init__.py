@@ -1,0 +1,1 @@
+"""Examples, loss, fitting, validation and the periodic service."""

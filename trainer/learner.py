@@ -1,0 +1,227 @@
+"""All that a trainer knows: the catalogue, popularity, histories, examples and the network in training."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from liverecall.events.attributes import Attributes, overlay
+from liverecall.events.descriptions import Descriptions
+from liverecall.events.event import Click, Event
+from liverecall.events.history import Rules
+from liverecall.events.settings import HistorySettings
+from liverecall.model.catalogue import ITEM, TYPE, USER, Ints
+from liverecall.model.network import Network
+from liverecall.model.settings import TowerSettings
+from liverecall.settings import DAY
+from liverecall.trainer.examples import Collector
+from liverecall.trainer.moment import Moment
+from liverecall.trainer.optimiser import Optimiser
+from liverecall.trainer.popularity import Doubles, Popularity
+from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
+
+_TRAFFIC_DRAWS = 16_384  # how finely a moment remembers its traffic
+_LARGEST_MOMENT = 1_000_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings that training follows."""
+
+    history: HistorySettings = field(default_factory=HistorySettings)
+    tower: TowerSettings = field(default_factory=TowerSettings)
+    training: TrainingSettings = field(default_factory=TrainingSettings)
+    schedule: ScheduleSettings = field(default_factory=ScheduleSettings)
+
+
+class Learner:
+    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
+        self.recipe = recipe
+        torch.manual_seed(recipe.training.seed)
+        self.random = np.random.default_rng(recipe.training.seed)
+        self.network = network or Network.empty(recipe.tower)
+        self.catalogue = self.network.catalogue
+        self.optimiser = self._optimiser_for(self.network)
+        self.popularity = Popularity()
+        self.collector = Collector(Rules(recipe.history), recipe.training)
+        self.moments: deque[Moment] = deque()
+        self.awaited: dict[str, Attributes] = {}  # attributes of items that enter at their first click
+        self.listed: set[str] = set()  # items that their owner described, which stay while they are available
+        self.changed: dict[str, None] = {}  # items that are new or newly described, oldest first
+        self.events = self.descriptions = 0  # how many were taken in
+        self.learned_until = -1  # clicks up to this time were learned by the weights that training began from
+        self.trained_until = -1  # the time of the newest click, wild ones aside
+        self._moment_began = 0
+
+    def describe(self, item: str, attributes: Attributes, available: bool = True) -> None:
+        """Add an item or change its attributes."""
+        catalogue = self.catalogue
+        self.descriptions += 1
+        if not available:
+            self.listed.discard(item)
+            if item in catalogue.items.rows:
+                catalogue.unavailable.add(item)
+        elif row := self._admit(item):
+            self.listed.add(item)
+            catalogue.unavailable.discard(item)
+            self._set_attributes(row, attributes)
+
+    def expect(self, items: Descriptions, users: Descriptions) -> None:
+        """Take attributes from files. Their items enter the catalogue when they are first clicked."""
+        self.awaited.update(items.attributes)
+        self.catalogue.unavailable |= items.unavailable
+        self.collector.profiles.update(users.attributes)
+
+    def observe(self, events: Sequence[Event]) -> None:
+        """Take in events. A moment ends once it has enough examples and popularity has moved on."""
+        schedule = self.recipe.schedule
+        ordered = sorted(events, key=lambda event: event.click.time)
+        for _, period in groupby(ordered, lambda event: event.click.time // schedule.retrain_every):
+            part = list(period)
+            began, size = part[0].click.time, self.collector.size
+            moved_on = began - self._moment_began >= self.popularity.half_life / 2
+            if size >= _LARGEST_MOMENT or (size >= schedule.min_examples and moved_on and self._past_period(began)):
+                self.end_moment()
+            if not self.collector.size:
+                self._moment_began = began
+            now = self.popularity.clock or began
+            self.count(*self.collector.observe(part, now, self.learned_until))
+
+    def count(self, fresh: list[Click], votes: list[Click]) -> None:
+        """Let new clicks grow the vocabularies, and votes the popularity."""
+        catalogue, capacity = self.catalogue, self.recipe.training.max_tokens
+        self.events += len(fresh)
+        for item, carried in dict.fromkeys((click.item, click.attributes) for click in fresh):
+            if (row := catalogue.items.rows.get(item) or self._admit(item)) and carried:
+                stored = catalogue.attributes[row]
+                # An owner's description outranks what a click carried.
+                merged = overlay(carried, stored) if item in self.listed else overlay(stored, carried)
+                self._set_attributes(row, merged)
+        for kind, profile in dict.fromkeys((click.type, click.profile) for click in fresh):
+            catalogue.add_tokens(TYPE, kind, capacity)
+            catalogue.add_tokens(USER, profile, capacity)
+        rows = catalogue.items.find(click.item for click in votes)
+        times = np.array([click.time for click in votes], np.int64)
+        self.popularity.add(rows[rows > 0], times[rows > 0], len(catalogue.items.rows))
+        horizon = (self.popularity.clock or int(np.median(times) if len(times) else 0)) + DAY
+        self.trained_until = max([self.trained_until, *(click.time for click in fresh if click.time <= horizon)])
+
+    def shares(self) -> Doubles:
+        """Each row's popularity; zero for rows that stand for no item."""
+        items = self.catalogue.items
+        shares = self.popularity.shares(len(items), len(items.rows))
+        shares[items.vacant] = 0
+        return shares
+
+    @property
+    def examples(self) -> int:
+        """How many wait to be learned."""
+        return self.collector.size + sum(moment.size for moment in self.moments)
+
+    def end_moment(self) -> None:
+        if not (lessons := self.collector.take()):
+            return
+        catalogue, training, shares = self.catalogue, self.recipe.training, self.shares()
+        for profile in dict.fromkeys(lesson.stretch.profile for lesson in lessons):
+            catalogue.add_tokens(USER, profile, training.max_tokens)
+        # Rare items are remembered by a sample, each standing for several.
+        least = 1 / _TRAFFIC_DRAWS if len(shares) > _TRAFFIC_DRAWS / 2 else 1e-30
+        drawn = np.flatnonzero(self.random.random(len(shares)) * least < shares)
+        traffic = dict(zip((catalogue.items.names[row] for row in drawn.tolist()), shares[drawn].clip(least)))
+        for lesson in lessons:
+            for click in lesson.stretch.session[lesson.first :]:
+                if click.item not in traffic:
+                    traffic[click.item] = shares[catalogue.items.rows.get(click.item, 0)] or 1 / _TRAFFIC_DRAWS
+        self.moments.append(Moment(catalogue, lessons, list(traffic), np.array(list(traffic.values()))))
+        surplus = self.examples - training.budget
+        while len(self.moments) > 1 and surplus > 0:
+            surplus -= self.moments.popleft().size
+
+    def study(self, moments: Iterable[Moment], pace: Callable[[int], float]) -> float:
+        """One pass; `pace` is told each batch's size and answers with its share of the rates. The mean loss."""
+        training, total, examples = self.recipe.training, 0.0, 0
+        options = (training.batch_size, training.negatives, training.next_items, self.recipe.history.exclude_seen)
+        self.optimiser.make_room()
+        self.network.tower.train()
+        for moment in moments:
+            for batch in moment.batches(*options, self.random):
+                total += self.optimiser.step(batch, pace(len(batch.targets)))
+                examples += len(batch.targets)
+        self.network.tower.eval()
+        return total / max(examples, 1)
+
+    def revert(self, known: Network) -> None:
+        """Go back to these weights, under the present vocabularies."""
+        network = self.network
+        self.optimiser.make_room()
+        rows = known.catalogue.items.find(self.catalogue.items.names)
+        tokens = known.catalogue.tokens.find(self.catalogue.tokens.names)
+        network.item_table, network.token_table = known.item_table[rows], known.token_table[tokens]
+        network.tower.load_state_dict(known.tower.state_dict())
+        squares = self.optimiser.item_squares, self.optimiser.token_squares
+        self.optimiser = self._optimiser_for(network)
+        self.optimiser.item_squares, self.optimiser.token_squares = (part.nan_to_num(0, 0) for part in squares)
+
+    def retire(self) -> None:
+        """Free the rows of items long unclicked, and near a capacity those of the least used."""
+        catalogue, training = self.catalogue, self.recipe.training
+        self.optimiser.make_room()
+        demand = self.popularity.lasting(len(catalogue.items))
+        demand[catalogue.items.find(self.listed)] += 1
+        demand[catalogue.items.vacant] = np.inf
+        rows = _least(demand, len(catalogue.items.rows), training.max_items, idle=0.01)
+        for row in rows.tolist():
+            item = catalogue.items.names[row]
+            self.listed.discard(item)
+            self.changed.pop(item, None)
+            catalogue.unavailable.discard(item)
+            catalogue.describe(row, "")
+        catalogue.items.retire(rows.tolist())
+        self.popularity.retire(rows)
+        self.network.item_table[rows] = self.optimiser.item_squares[rows] = 0
+
+        uses = self.optimiser.token_squares.cpu().numpy().astype(np.float64)
+        uses += np.bincount(catalogue.item_tokens.ravel(), minlength=len(uses))
+        uses[catalogue.tokens.vacant] = np.inf
+        tokens = _least(uses, len(catalogue.tokens.rows), training.max_tokens, idle=0)
+        catalogue.tokens.retire(tokens.tolist())
+        self.network.token_table[tokens] = self.optimiser.token_squares[tokens] = 0
+        for row in np.flatnonzero(np.isin(catalogue.item_tokens, tokens).any(axis=1)).tolist():
+            catalogue.describe(row, catalogue.attributes[row])
+        for features in (moment.features for moment in self.moments if len(rows) or len(tokens)):
+            for table, gone in ((features.rows, rows), (features.tokens, tokens), (features.profiles, tokens)):
+                table[np.isin(table, gone)] = 0
+
+    def _past_period(self, time: int) -> bool:
+        period = self.recipe.schedule.retrain_every
+        return time // period > self._moment_began // period
+
+    def _admit(self, item: str) -> int:
+        if row := self.catalogue.items.rows.get(item):
+            return row
+        if row := self.catalogue.add_item(item, self.recipe.training.max_items):
+            self.changed[item] = None
+            self._set_attributes(row, self.awaited.pop(item, ""))
+        return row
+
+    def _set_attributes(self, row: int, attributes: Attributes) -> None:
+        if attributes != self.catalogue.attributes[row]:
+            self.catalogue.add_tokens(ITEM, attributes, self.recipe.training.max_tokens)
+            self.catalogue.describe(row, attributes)
+            self.changed[self.catalogue.items.names[row]] = None
+
+    def _optimiser_for(self, network: Network) -> Optimiser:
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        network.item_table, network.token_table = network.item_table.to(device), network.token_table.to(device)
+        network.tower.to(device)
+        return Optimiser(network, self.recipe.training)
+
+
+def _least(demand: Doubles, held: int, capacity: int, idle: float) -> Ints:
+    """The rows to retire: the idle ones, and past nine tenths of capacity enough to get down to eight."""
+    surplus = held - capacity * 8 // 10 if held > capacity * 0.9 else 0
+    retiring = max(surplus, int((demand < idle).sum()))
+    return np.argsort(demand, kind="stable")[:retiring] if retiring else np.zeros(0, np.int64)

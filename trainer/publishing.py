@@ -1,0 +1,65 @@
+"""A learner's state, as the weights and refreshes that workers load."""
+
+from itertools import islice
+
+import numpy as np
+
+from liverecall.model.catalogue import Floats
+from liverecall.model.index import HOT, Index, agreement, nothing_seen
+from liverecall.model.network import Network
+from liverecall.model.settings import ListSettings
+from liverecall.model.shelf import Shelf
+from liverecall.model.tail import Tail
+from liverecall.model.version import Record, Refresh, Weights, item_vectors
+from liverecall.trainer.learner import Learner
+from liverecall.trainer.validation import Verdict
+
+MAX_CHANGED = 16_384  # more new items than this wait for the next weights
+_RECALL_GOAL = 0.99
+_MARGINS = (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 4.0, 1e9)
+_PROBES = (1, 2, 4, 8, 16, 32, 64, 128)
+_ENOUGH_QUERIES = 20
+
+
+def make_refresh(learner: Learner) -> Refresh:
+    catalogue, shares = learner.catalogue, learner.shares()
+    rows = np.argpartition(-shares, HOT)[:HOT] if len(shares) > HOT else np.arange(len(shares))
+    rows = rows[shares[rows] > 0]
+    rows = rows[np.lexsort((rows, -shares[rows]))]
+    items = [catalogue.items.names[row] for row in rows.tolist()]
+    changed = [*islice(reversed(learner.changed), MAX_CHANGED), *filter(learner.changed.__contains__, items)]
+    described = {item: catalogue.attributes[catalogue.items.rows[item]] for item in changed}
+    return Refresh(items, np.log(shares[rows]).round(4).tolist(), described, learner.popularity.half_life)
+
+
+def make_weights(learner: Learner, network: Network, verdict: Verdict) -> Weights:
+    """Index a snapshot of the learner's network."""
+    with np.errstate(divide="ignore"):
+        log_popularity = np.log(learner.shares()).astype(np.float32)
+    tail = Tail.build(item_vectors(network), log_popularity, HOT)
+    record = Record(learner.trained_until, learner.events, verdict.figures())
+    weights = Weights(network, log_popularity, tail, record)
+    refresh = make_refresh(learner)
+    refresh.changed = {}
+    _calibrate(Index(weights, refresh, Shelf(ListSettings())), verdict.probes)
+    return weights
+
+
+def _calibrate(index: Index, queries: Floats) -> None:
+    """Search as little as still finds nearly all of what exact search does, and record how much that is."""
+    record, seen = index.weights.record, nothing_seen(len(queries))
+    if not len(queries):
+        return
+    exact = index.search_exactly(queries, seen, 50)
+
+    def recall() -> float:
+        return agreement(index.search(queries, seen, 50), exact)
+
+    if len(queries) >= _ENOUGH_QUERIES:
+        for record.probes in _PROBES:  # noqa: B020
+            if (reachable := recall()) >= (1 + _RECALL_GOAL) / 2:
+                break
+        for record.margin in _MARGINS:  # noqa: B020
+            if recall() >= min(_RECALL_GOAL, reachable - 0.002):
+                break
+    record.index_recall = recall()

@@ -1,0 +1,96 @@
+"""When to retrain and when to refresh. The caller says what time it is, so replay can run this on event time."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+
+from liverecall.model.version import Refresh, Weights
+from liverecall.trainer.fit import ONLINE_PACE
+from liverecall.trainer.learner import Learner
+from liverecall.trainer.publishing import make_refresh, make_weights
+from liverecall.trainer.validation import validate
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Update:
+    refresh: Refresh
+    weights: Weights | None = None  # only if they are new
+    withheld: str | None = None  # why new weights are not among this
+    round_seconds: float | None = None
+
+
+class Schedule:
+    def __init__(self, learner: Learner, serving: Weights | None, now: int) -> None:
+        self.learner, self._settings = learner, learner.recipe.schedule
+        self.serving: Weights | None = None
+        self._best = serving  # the newest weights that passed, which a rollback may keep from serving
+        self._next_refresh = now
+        self._next_round = _next_multiple(now, self._settings.retrain_every)
+        self._published = (-1, -1)
+        if serving:
+            self.serve(serving)
+
+    def serve(self, weights: Weights) -> None:
+        """Note which weights the workers have, since a refresh must carry whatever those lack."""
+        if weights is self.serving:
+            return
+        self.serving, self._published = weights, (-1, -1)
+        mine, theirs = self.learner.catalogue, weights.network.catalogue
+        self.learner.changed = {
+            item: None
+            for item, row in mine.items.rows.items()
+            if item not in theirs.items.rows or theirs.attributes[theirs.items.rows[item]] != mine.attributes[row]
+        }
+
+    def due(self) -> float:
+        """The next time at which `tick` has something to do, if no more events come."""
+        learner = self.learner
+        if self._published != (learner.events, learner.descriptions) and learner.catalogue.items.rows:
+            return self._next_refresh
+        enough = learner.examples >= self._settings.min_examples
+        return max(self._next_round, self._next_refresh) if enough else math.inf
+
+    def tick(self, now: int) -> Update | None:
+        learner = self.learner
+        if now < self.due():
+            return None
+        self._next_refresh = _next_multiple(now, self._settings.refresh_index_every)
+        weights = withheld = seconds = None
+        # The first weights come at once, trained or not: popularity alone already makes a list.
+        if not self._best or (now >= self._next_round and learner.examples >= self._settings.min_examples):
+            self._next_round, began = _next_multiple(now, self._settings.retrain_every), time.perf_counter()
+            weights, withheld = self._round()
+            seconds = time.perf_counter() - began
+        self._published = (learner.events, learner.descriptions)
+        return Update(make_refresh(learner), weights, withheld, seconds)
+
+    def _round(self) -> tuple[Weights | None, str | None]:
+        learner = self.learner
+        learner.end_moment()
+        for moment in learner.moments:
+            learner.study([moment] * self._settings.passes, lambda size: ONLINE_PACE)
+        learner.moments.clear()
+        learner.retire()
+        network = learner.network.snapshot()
+        if not network.finite():
+            if self._best:
+                learner.revert(self._best.network)
+            return None, _withhold("not_finite", "they are not finite, so training goes on from the last good ones")
+        verdict = validate(learner, network)
+        if self._best and verdict.clearly_worse_than(rival := validate(learner, self._best.network)):
+            losses = f"{verdict.losses.mean():.3f} against {rival.losses.mean():.3f}"
+            return None, _withhold("worse", f"their loss on held-out users is {losses}")
+        self._best = make_weights(learner, network, verdict)
+        return self._best, None
+
+
+def _withhold(reason: str, explanation: str) -> str:
+    log.warning("New weights are withheld: %s", explanation)
+    return reason
+
+
+def _next_multiple(now: int, period: int) -> int:
+    return (now // period + 1) * period
