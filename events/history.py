@@ -13,7 +13,7 @@ from liverecall.events.event import FORGET, Click, Event, event_type
 from liverecall.events.settings import HistorySettings
 
 FORMAT = 1
-_time = attrgetter("time")
+_time, _item = attrgetter("time"), attrgetter("item")
 
 
 class Outcome(Enum):
@@ -93,6 +93,19 @@ class Rules:
     def linked(self, earlier: Click, later: Click) -> bool:
         """Whether two consecutive clicks share a session, its greatest length aside."""
         return later.time - earlier.time < self.gap or (later.session == earlier.session != "")
+
+    def excluded(self, long: list[Click], session: list[Click]) -> list[str]:
+        """The seen items that a list leaves out, the session's last."""
+        if self.exclude_seen == "none":
+            return []
+        return [click.item for click in (long + session if self.exclude_seen == "window" else session)]
+
+    def paired(self, history: History) -> Click | None:
+        """The click before the newest, if they are one visit and the newest item is new to the user."""
+        clicks = history.clicks
+        if len(clicks) < 2 or not self.linked(clicks[-2], clicks[-1]):
+            return None
+        return None if clicks[-1].item in map(_item, clicks[:-1]) else clicks[-2]
 
     def apply(self, history: History, event: Event) -> Outcome:
         click = event.click

@@ -14,6 +14,7 @@ from liverecall.settings import DAY
 
 MAX_MESSAGE_BYTES = 65_536
 MAX_AHEAD = DAY  # wide enough for a local time sent as UTC
+_ABSENT = Raw()
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -26,8 +27,8 @@ class ClickMessage(Struct, omit_defaults=True, gc=False):
     session_id: str | int | None = None
     event_id: str | int | None = None
     event_type: str | None = None
-    item: Raw = Raw()
-    user: Raw = Raw()
+    item: Raw = _ABSENT
+    user: Raw = _ABSENT
 
 
 class Description(Struct):
@@ -179,6 +180,3 @@ def _plain(attributes: Attributes) -> dict[str, Any]:
 @lru_cache(maxsize=32_768)
 def _raw(attributes: Attributes) -> Raw:
     return Raw(encode(_plain(attributes))) if attributes else _ABSENT
-
-
-_ABSENT = ClickMessage("").item

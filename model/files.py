@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +28,6 @@ _LINE = 4096  # names on a line of catalogue.jsonl; a thread that loads it yield
 
 class Manifest(Struct):
     format: int
-    created: float  # epoch seconds
     checksums: dict[str, str]
     about: dict[str, Any]
     about_checksum: str
@@ -60,7 +58,7 @@ def write_folder(folder: Path, contents: dict[str, bytes], about: dict[str, Any]
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     checksums = {name: xxh3_128_hexdigest(data) for name, data in contents.items()}
-    manifest = Manifest(FORMAT, time.time(), checksums, about, xxh3_128_hexdigest(msgspec.json.encode(about)))
+    manifest = Manifest(FORMAT, checksums, about, xxh3_128_hexdigest(msgspec.json.encode(about)))
     for name, data in {**contents, "manifest.json": msgspec.json.format(msgspec.json.encode(manifest))}.items():
         _write(draft / name, data)
     _sync(draft)

@@ -29,7 +29,7 @@ class Index:
 
     def __init__(self, weights: Weights, refresh: Refresh, shelf: Shelf) -> None:
         network, catalogue = weights.network, weights.network.catalogue
-        self.weights, self._cap = weights, shelf.cap
+        self.weights, self.created, self._cap = weights, refresh.created, shelf.cap
         self._known = catalogue.items.rows
         unknown = [item for item in dict.fromkeys([*refresh.changed, *refresh.items]) if item not in self._known]
         self._new = {item: len(catalogue.items) + place for place, item in enumerate(unknown)}
@@ -89,7 +89,7 @@ class Index:
         search outlasts the hot items ask FAISS.
         """
         record = self.weights.record
-        top, users = _empty_top(len(queries), count), np.arange(len(queries))
+        top, users = empty_top(len(queries), count), np.arange(len(queries))
         reach = np.full(len(queries), -NOTHING)
 
         def still_open(bias: float) -> Ints:
@@ -110,7 +110,7 @@ class Index:
         return top
 
     def search_exactly(self, queries: Floats, seen: Seen, count: int) -> Top:
-        top, reach = _empty_top(len(queries), count), np.zeros(len(queries), np.float32)
+        top, reach = empty_top(len(queries), count), np.zeros(len(queries), np.float32)
         for block in self._all_blocks():
             self._offer(top, np.arange(len(queries)), queries, block, seen, reach)
         return top
@@ -142,6 +142,6 @@ def agreement(found: Top, exact: Top) -> float:
     return float(shared[exact.rows > 0].mean()) if exact.rows.any() else 1.0
 
 
-def _empty_top(users: int, count: int) -> Top:
+def empty_top(users: int, count: int) -> Top:
     shape = (users, count)
     return Top(np.zeros(shape, np.int32), np.full(shape, NOTHING), np.zeros(shape, np.int32))

@@ -12,7 +12,7 @@ from liverecall.model.catalogue import Catalogue, Ints
 from liverecall.model.features import Features
 from liverecall.model.settings import TowerSettings
 from liverecall.model.towers import TOWERS
-from liverecall.model.towers.base import Past, Tower
+from liverecall.model.towers.base import Past, Step, Tower
 
 
 class Embedded(NamedTuple):
@@ -66,6 +66,24 @@ class Network:
         if not self.settings.long_term:
             long = torch.zeros_like(long[:, :1])
         return Past(vectors, long, embedded.names, embedded.fields, embedded.parts, profile, resumed.float())
+
+    def first_step(
+        self,
+        embedded: Embedded,
+        vectors: Tensor,
+        long: Ints,
+        session: Ints,
+        context: Ints,
+        resumed: NDArray[Any],
+        wanted: NDArray[Any],
+    ) -> Step:
+        """Whole sessions as one step from their beginning. The index arrays point into what is `embedded`."""
+        tensor = self.tensor
+        profiles = embedding(tensor(context), embedded.profile_parts.sum(1))
+        carry = self.tower.begin(self.past(embedded, vectors, tensor(long), profiles[:, 0], tensor(resumed)))
+        memory = carry.new_zeros(len(carry), 0, self.tower.memory_size)
+        position = carry.new_zeros(len(carry), dtype=torch.long)
+        return Step(embedding(tensor(session), vectors), profiles, carry, memory, position, tensor(wanted))
 
     def snapshot(self) -> "Network":
         """A copy on the CPU that further training leaves alone."""

@@ -28,7 +28,7 @@ class Seen(NamedTuple):
 
 
 @njit(cache=True, inline="always")
-def _insert(top: Top, user: int, row: int, score: float, interest: int, groups: NDArray[np.int32], cap: int) -> None:
+def insert(top: Top, user: int, row: int, score: float, interest: int, groups: NDArray[np.int32], cap: int) -> None:
     """Put an item in its place, pushing out the last one, or the last of its group if that is full.
 
     Caps on disjoint groups form a matroid, so this ends with the list that a full sort would give.
@@ -87,7 +87,7 @@ def offer_block(
                 interest = 0
                 while interest + 1 < len(mine) and mine[interest, item] != affinity:
                     interest += 1
-                _insert(top, user, rows[item], affinity + bias[item], interest, groups, cap)
+                insert(top, user, rows[item], affinity + bias[item], interest, groups, cap)
                 bar = top.scores[user, -1]
         _mark(marks, seen, user, False)
         reach[user] = highest
@@ -121,7 +121,7 @@ def offer_found(
                 if product > affinity:
                     affinity, nearest = product, interest
             if affinity + bias[row] > top.scores[user, -1]:
-                _insert(top, user, row, affinity + bias[row], nearest, groups, cap)
+                insert(top, user, row, affinity + bias[row], nearest, groups, cap)
         _mark(marks, seen, user, False)
         for row in found[index]:
             marks[max(row, 0)] = False

@@ -45,17 +45,20 @@ class ModelStore:
             files.check_format(pointer.format)
             return pointer
 
-    def load(self, held: Weights | None = None) -> Version | None:
-        """The current version, wholly in memory, so that pruning cannot take it away. `held` is not read again."""
-        if (pointer := self.pointer()) is None:
-            return None
+    @property
+    def pinned(self) -> bool:
+        try:
+            return bool((pointer := self.pointer()) and pointer.pinned)
+        except ModelStoreError:  # the next publication mends the pointer
+            return False
+
+    def load(self, pointer: Pointer, held: Weights | None = None) -> Version:
+        """A version, wholly in memory, so that pruning cannot take it away. `held` is not read again."""
         weights = held if held and held.name == pointer.weights else self.load_weights(pointer.weights)
         return Version(pointer.name, weights, files.read_refresh(self.folder / "refreshes" / pointer.refresh))
 
     def require(self) -> Version:
-        if version := self.load():
-            return version
-        raise ModelStoreError(f"{self.folder} holds no model: run `liverecall train` or `liverecall trainer`")
+        return self.load(self.required_pointer())
 
     def load_weights(self, name: str) -> Weights:
         return files.read_weights(self.folder / "weights" / name)
@@ -86,9 +89,8 @@ class ModelStore:
         name = self._next("refreshes")
         files.write_refresh(self.folder / "refreshes" / name, refresh)
         with self._moving():
-            old = self.pointer()
-            pinned = bool(old and old.pinned)
-            serving = old.weights if old and (pinned or not weights) else self.names()[-1]
+            pinned = self.pinned
+            serving = self.required_pointer().weights if pinned else self.names()[-1]
             pointer = self._point(Pointer(files.FORMAT, serving, name, pinned))
             for kind, count in (("weights", keep), ("refreshes", _KEEP_REFRESHES)):
                 for stale in set(self.names(kind)[:-count]) - {pointer.weights}:
@@ -98,7 +100,7 @@ class ModelStore:
     def rollback(self, name: str | None = None) -> Pointer:
         """Serve these weights, or those before the serving ones, until `release`."""
         with self._moving():
-            old, names = self._required_pointer(), self.names()
+            old, names = self.required_pointer(), self.names()
             earlier = [other for other in names if _number(other) < _number(old.weights)]
             if not name and not earlier:
                 raise ModelStoreError(f"{self.folder} holds no weights older than {old.weights}")
@@ -111,16 +113,16 @@ class ModelStore:
     def release(self) -> Pointer:
         """Serve the newest weights again."""
         with self._moving():
-            return self._point(Pointer(files.FORMAT, refresh=self._required_pointer().refresh, weights=self.names()[-1]))
+            return self._point(Pointer(files.FORMAT, refresh=self.required_pointer().refresh, weights=self.names()[-1]))
 
-    def _required_pointer(self) -> Pointer:
+    def required_pointer(self) -> Pointer:
         if pointer := self.pointer():
             return pointer
-        raise ModelStoreError(f"{self.folder} holds no model")
+        raise ModelStoreError(f"{self.folder} holds no model: run `liverecall train` or `liverecall trainer`")
 
     def _moving(self) -> FileLock:
         if not self.folder.is_dir():
-            raise ModelStoreError(f"{self.folder} holds no model")
+            self.required_pointer()
         return FileLock(self.folder / "pointer.lock")
 
     def _point(self, pointer: Pointer) -> Pointer:

@@ -1,10 +1,11 @@
 """What a trainer publishes: weights now and then, and a small refresh of popularity and new items often."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from liverecall.events.attributes import Attributes
 from liverecall.model.catalogue import Floats
@@ -21,6 +22,7 @@ class Record(Struct):
     index_recall: float | None = None  # the share of exact search's lists that the index finds
     margin: float = 1e9  # see Index.search
     probes: int = 16  # FAISS cells searched
+    created: float = field(default_factory=time.time)
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Refresh(Struct):
     log_popularity: list[float]
     changed: dict[str, Attributes]  # items that the serving weights do not know, or know with other attributes
     half_life: float
+    created: float = field(default_factory=time.time)
 
 
 @dataclass

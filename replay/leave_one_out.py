@@ -7,35 +7,37 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from liverecall.errors import InputFileError
 from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import Event
 from liverecall.events.history import History, Rules
 from liverecall.events.log import Log
-from liverecall.model.catalogue import Floats, Ints
+from liverecall.model.catalogue import Floats
 from liverecall.model.features import Stretch
 from liverecall.model.index import Index
-from liverecall.model.select import Seen
+from liverecall.model.ranking import gains, ranks_of
+from liverecall.model.select import Seen, Top
 from liverecall.model.settings import ListSettings
 from liverecall.model.shelf import Shelf
 from liverecall.model.tail import Tail
 from liverecall.model.version import Record, Refresh, Weights
+from liverecall.replay.findings import SHOWN, Findings, Tally, bands
+from liverecall.replay.study import DEPTH
 from liverecall.stream.runner import Request, Runner
 from liverecall.trainer.fit import Progress, fit
 from liverecall.trainer.learner import Learner, Recipe
-
-DEPTH = 100
 
 
 @dataclass
 class Ranked:
     """One tower's lists for every user's held-out event."""
 
-    ranks: Ints  # from 0; DEPTH for a miss
-    rows: np.ndarray  # [users, DEPTH]
+    ranks: NDArray[np.int16]
+    top: Top
     interests: Floats
-    index: Index
+    seconds: float  # for the tower, from an empty cache
 
 
 def sequences(log: Log, rules: Rules, min_events: int) -> dict[str, list[Event]]:
@@ -68,7 +70,7 @@ class LeaveOneOut:
         for item in dict.fromkeys(event.click.item for mine in users.values() for event in mine):
             if item not in learner.catalogue.items.rows:  # every item competes, clicked in training or not
                 learner.describe(item, items.attributes.get(item, ""))
-        self._requests = {back: list(self._requests_before(back)) for back in (2, 1)}
+        self.requests = {back: list(self._requests_before(back)) for back in (2, 1)}
         self._runner: Runner | None = None
         self.curve: list[dict[str, float]] = []  # validation figures after each pass
 
@@ -78,7 +80,7 @@ class LeaveOneOut:
 
         def judge(learner: Learner) -> float:
             ranks = self.rank(back=2).ranks
-            gain = float(((ranks < 10) / np.log2(ranks + 2)).mean())
+            gain = float(gains(ranks, "ndcg@10").mean())
             self.curve.append({"seconds": time.perf_counter() - began, "hr@10": float((ranks < 10).mean())})
             import os
             if os.environ.get("V"): print(self.curve[-1], (ranks<50).mean(), flush=True)
@@ -98,13 +100,36 @@ class LeaveOneOut:
         index = Index(weights, Refresh([], [], {}, 0), Shelf(ListSettings()))
         self._runner = self._runner or Runner(network, self._rules.session_max, 64 << 20)
         self._runner.load(network)
-        interests = self._runner.interests(self._requests[back]) * np.float32(with_tower)
+        began = time.perf_counter()
+        interests = self._runner.interests(self.requests[back]) * np.float32(with_tower)
+        seconds = time.perf_counter() - began
         users = self._users.values()
         lengths = np.array([len(mine) - back for mine in users])
         earlier = index.rows(event.click.item for mine in users for event in mine[:-back])
-        rows = index.search_exactly(interests, Seen(earlier, lengths.cumsum() - lengths, lengths.cumsum()), DEPTH).rows
-        found = rows == index.rows(mine[-back].click.item for mine in users)[:, None]
-        return Ranked(np.where(found.any(axis=1), found.argmax(axis=1), DEPTH), rows, interests, index)
+        top = index.search_exactly(interests, Seen(earlier, lengths.cumsum() - lengths, lengths.cumsum()), DEPTH)
+        targets = index.rows(mine[-back].click.item for mine in users)
+        return Ranked(ranks_of(targets, top.rows), top, interests, seconds)
+
+    def tally(self, name: str, is_tower: bool) -> Tally:
+        ranked, tally = self.rank(1, is_tower), Tally(name, self.learner.catalogue.attributes, is_tower)
+        tally.add(ranked.ranks, ranked.top.rows)
+        if is_tower:
+            tally.add_interests(ranked.interests, ranked.top.interests[:, :SHOWN].ravel().tolist())
+            tally.facts = {"rebuild_microseconds": ranked.seconds / len(ranked.ranks) * 1e6, **self._step_cost()}
+        return tally
+
+    def _step_cost(self) -> dict[str, float]:
+        """The tower's cost for one more click of a cached session, in batches of 256."""
+        assert self._runner
+        seconds, requests = 0.0, [request for request in self.requests[1] if request.first][:2048]
+        for start in range(0, len(requests), 256):
+            batch = requests[start : start + 256]
+            before = [replace(r.stretch, session=r.stretch.session[:-1]) for r in batch]
+            self._runner.interests([Request(r.user, stretch, r.first - 1, 0) for r, stretch in zip(batch, before)])
+            began = time.perf_counter()
+            self._runner.interests([replace(request, cached=request.first) for request in batch])
+            seconds += time.perf_counter() - began
+        return {"step_microseconds": seconds / len(requests) * 1e6} if requests else {}
 
     def _requests_before(self, back: int) -> Iterator[Request]:
         for user, mine in self._users.items():
@@ -113,3 +138,26 @@ class LeaveOneOut:
                 self._rules.apply(history, event)
             stretch = Stretch.of(history, self._rules, self._profiles.get(user, ""))
             yield Request(user, stretch, len(stretch.session) - 1, 0)
+
+
+def evaluate(
+    log: Log, recipes: list[Recipe], items: Descriptions, profiles: Descriptions, min_events: int, progress: Progress
+) -> Findings:
+    users, tallies = sequences(log, Rules(recipes[0].history), min_events), []
+    for recipe in recipes:
+        name, study = recipe.tower.tower, LeaveOneOut(users, recipe, items, profiles)
+        seconds = study.train(lambda task, *counts, name=name: progress(f"{name}: {task}", *counts))  # type: ignore[misc]
+        tallies.append(tally := study.tally(name, is_tower=True))
+        tally.facts |= {"train_seconds": seconds, "validation": study.curve}
+    tallies.append(study.tally("popularity", is_tower=False))
+    everyone, lengths = np.ones(len(users), np.bool_), np.array([len(mine) for mine in users.values()])
+    sizes: dict[str, float] = {"<20": 0, "20-49": 20, "50-99": 50, "100-299": 100, "300+": 300}
+    repeats = [mine[-1].click.item in {event.click.item for event in mine[:-1]} for mine in users.values()]
+    kept = f"Kept {len(users):,} users, {len(study.learner.catalogue.items.rows):,} items and {lengths.sum():,} events"
+    shares = {
+        "without_long_term": float(np.mean([not request.stretch.long for request in study.requests[1]])),
+        "lost_to_exclude_seen": float(np.mean(repeats)),
+    }
+    breakdowns = {"events of the user": bands(lengths, sizes, everyone)}
+    about = [*log.describe(), kept]
+    return Findings("Leave-one-out", about, tallies, np.arange(len(users)), everyone, breakdowns, shares=shares)

@@ -3,16 +3,12 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from liverecall.errors import InputFileError
-from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import Event, spell_time
 from liverecall.events.ledger import MemoryLedger
-from liverecall.events.log import Log
 from liverecall.model.index import Index
-from liverecall.model.settings import ListSettings
-from liverecall.model.shelf import Shelf
+from liverecall.replay.study import Study
 from liverecall.settings import SECOND
 from liverecall.stream.engine import Engine, Result, Served
 from liverecall.stream.settings import EngineSettings
@@ -23,24 +19,6 @@ from liverecall.trainer.schedule import Schedule
 from liverecall.trainer.validation import validate
 
 DELAY = 10 * SECOND  # from a refresh's start until workers serve it
-
-
-@dataclass
-class Study:
-    """What to evaluate on."""
-
-    log: Log
-    test_from: int
-    test_until: int
-    items: Descriptions = field(default_factory=Descriptions)
-    users: Descriptions = field(default_factory=Descriptions)
-    lists: ListSettings = field(default_factory=ListSettings)
-
-    def shelf(self) -> Shelf:
-        shelf = Shelf(self.lists)
-        for item in self.items.unavailable:
-            shelf.describe(item, "", available=False)
-        return shelf
 
 
 class Replay:
@@ -105,10 +83,9 @@ class Replay:
         self.withheld += bool(update.withheld)
         if update.weights:
             self.rounds += 1
-            self._schedule.serve(update.weights)
-            update.refresh.changed = {}
             if update.weights.record.index_recall is not None:
                 self.index_recalls.append(update.weights.record.index_recall)
-        assert self._schedule.serving
-        index = Index(self._schedule.serving, update.refresh, self._shelf)
+        weights = update.weights or self._schedule.serving
+        assert weights
+        index = Index(weights, self._schedule.refresh_for(weights), self._shelf)
         self._coming.append((now + DELAY, Served(f"w{self.rounds + 1}-r{self._refreshes}", index)))

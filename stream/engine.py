@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from liverecall.events import ledger
 from liverecall.events.attributes import Attributes
-from liverecall.events.event import Event
+from liverecall.events.event import Click, Event
 from liverecall.events.history import UNCHANGED, History, Outcome, Rules
 from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import Cause, Recall
@@ -20,6 +20,7 @@ from liverecall.model.select import Seen, Top
 from liverecall.stream.runner import Request, Runner
 from liverecall.stream.settings import EngineSettings
 
+_APPENDED = (Outcome.EXTENDED, Outcome.OPENED)
 Profiles = Callable[[list[str]], list[Attributes]]
 
 
@@ -39,6 +40,8 @@ class Result:
     recalls: list[Recall] = field(default_factory=list)  # each user's in order
     answered: list[Event] = field(default_factory=list)  # one for each list
     interests: Floats = field(default_factory=lambda: np.zeros((0, 0, 0), np.float32))
+    # Each applied event, with the click before it if the two are a pair: one visit, and an item new to the user.
+    sequence: list[tuple[Event, Click | None]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
 
@@ -56,16 +59,16 @@ class Engine:
         self.served: Served | None = None
         self.runner: Runner | None = None
 
-    def prepare(self, served: Served) -> Runner:
-        """The runner for a version. Compiling a new one is slow, so this may be called from another thread."""
+    def prepare(self, served: Served, runner: Runner | None) -> Runner:
+        """`runner`, if it suits this version. Compiling another is slow, so another thread may call this."""
         network = served.index.weights.network
-        if self.runner and self.runner.settings == network.settings:
-            return self.runner
+        if runner and runner.settings == network.settings:
+            return runner
         return Runner(network, self.rules.session_max, self._settings.cache_mb << 20)
 
     def switch(self, served: Served, runner: Runner | None = None) -> None:
         """Serve another version from the next batch on. Only new weights empty the cache."""
-        self.runner = runner or self.prepare(served)
+        self.runner = runner or self.prepare(served, self.runner)
         if not self.served or self.served.index.weights is not served.index.weights:
             self.runner.load(served.index.weights.network)
         self.served = served
@@ -94,13 +97,14 @@ class Engine:
             mine = runs.setdefault(user, [])
             if outcome is Outcome.FORGOTTEN:
                 mine.clear()
-                profiles[user] = ""
                 result.forgotten.append(user)
                 if self.runner:
                     self.runner.drop(user)
-            elif not self.served:
                 continue
-            elif outcome is Outcome.EXTENDED and mine and mine[-1].request.stretch.session:
+            if not self.served:
+                continue
+            result.sequence.append((event, rules.paired(history) if outcome in _APPENDED else None))
+            if outcome is Outcome.EXTENDED and mine and mine[-1].request.stretch.session:
                 run = mine[-1]
                 run.request.stretch.session.append(event.click)
                 run.events.append(event)
@@ -138,18 +142,12 @@ class Engine:
         items: list[str] = []
         starts: list[int] = []
         ends: list[int] = []
-        scope = self.rules.exclude_seen
         for run in runs:
             stretch, count = run.request.stretch, len(run.events)
             starts += [len(items)] * count
             items += run.hidden
-            if scope == "window":
-                items += [click.item for click in stretch.long]
-            if scope == "none":
-                ends += [len(items)] * count
-            else:
-                items += [click.item for click in stretch.session]
-                ends += range(len(items) - count + 1, len(items) + 1)
+            items += (seen := self.rules.excluded(stretch.long, stretch.session))
+            ends += range(len(items) - count + 1, len(items) + 1) if seen else [len(items)] * count
         return Seen(index.rows(items), np.array(starts), np.array(ends))
 
 

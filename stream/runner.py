@@ -32,14 +32,19 @@ class Runner:
         self.settings = network.settings
         self._tower = script(network.tower)
         tower = self._tower
-        slots = max(cache_bytes // (4 * (tower.carry_size + session_max * tower.memory_size)), 1)
-        self._carry = torch.from_numpy(np.zeros((slots, tower.carry_size), np.float32))
-        self._memory = torch.from_numpy(np.zeros((session_max, slots, tower.memory_size), np.float32))
+        self._session_max = session_max
         self._held: OrderedDict[str, tuple[int, int, str]] = OrderedDict()  # slot, clicks, profile
         self._free: list[int] = []
         self._parameters = dict(self._tower.tower.named_parameters())  # type: ignore[union-attr]
         self.hits = self.misses = 0  # clicks that took one step, and sessions that were rebuilt
+        self.resize(max(cache_bytes // (4 * (tower.carry_size + session_max * tower.memory_size)), 1))
         self.load(network)
+
+    def resize(self, slots: int) -> None:
+        """Memory is laid out by position, so that short sessions leave most of its pages untouched."""
+        self._carry = torch.from_numpy(np.zeros((slots, self._tower.carry_size), np.float32))
+        self._memory = torch.from_numpy(np.zeros((self._session_max, slots, self._tower.memory_size), np.float32))
+        self.clear()
 
     def load(self, network: Network) -> None:
         """Take other weights of the same settings, and drop what the old ones computed."""

@@ -13,6 +13,7 @@ from liverecall.model.features import Stretch
 from liverecall.trainer.settings import TrainingSettings
 
 VALIDATION_EXAMPLES = 2000
+_PROFILES_PER_HISTORY = 10  # profiles are small, and idle users have them too
 
 
 class Lesson(Struct, array_like=True):
@@ -79,6 +80,12 @@ class Collector:
         self._bound(now)
         return fresh, votes
 
+    def describe(self, user: str, profile: Attributes) -> None:
+        if profile and lot(ledger.user_key(user)) < self.share:
+            self.profiles[user] = profile
+        else:
+            self.profiles.pop(user, None)
+
     def take(self) -> list[Lesson]:
         lessons, self.lessons, self.size = self.lessons, [], 0
         self._open.clear()
@@ -101,7 +108,6 @@ class Collector:
         self.size += not held_out
 
     def _forget(self, user: str) -> None:
-        self.profiles.pop(user, None)
         self.lessons = [lesson for lesson in self.lessons if lesson.user != user]
         self.validation = [lesson for lesson in self.validation if lesson.user != user]
         self.size = examples_in(self.lessons)
@@ -109,11 +115,12 @@ class Collector:
     def _bound(self, now: int) -> None:
         self.ledger.expire(now - self._rules.window - self._rules.gap)
         held = len(self.ledger.records)
-        if held > self._settings.max_users:
+        if max(held, len(self.profiles) / _PROFILES_PER_HISTORY) > self._settings.max_users:
             self.share *= 0.8
             gone = [key for key in self.ledger.records if key[:1] == ledger.USER and lot(key) >= self.share]
             self.ledger.write(dict.fromkeys(gone), now)
-        elif held < self._settings.max_users * self.share / 4:
+            self.profiles = {u: p for u, p in self.profiles.items() if lot(ledger.user_key(u)) < self.share}
+        elif max(held, len(self.profiles)) < self._settings.max_users / 4:
             self.share = min(self.share * 1.001, 1.0)
         surplus = examples_in(self.validation) - VALIDATION_EXAMPLES
         while self.validation and surplus >= self.validation[0].size:

@@ -1,6 +1,7 @@
 """Training from a log: several passes over its examples, with early stopping."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 
@@ -8,7 +9,6 @@ from liverecall.events.event import Event
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.validation import validate
 
-import os
 ONLINE_PACE = float(os.environ.get("PACE", 0.3))  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
 _WARM_UP = 20_000  # examples
 _PATIENCE = 3

@@ -16,10 +16,11 @@ from liverecall.events.settings import HistorySettings
 from liverecall.model.catalogue import ITEM, TYPE, USER, Ints
 from liverecall.model.network import Network
 from liverecall.model.settings import TowerSettings
+from liverecall.model.version import Weights
 from liverecall.settings import DAY
 from liverecall.trainer.examples import Collector
 from liverecall.trainer.moment import Moment
-from liverecall.trainer.optimiser import Optimiser
+from liverecall.trainer.optimiser import SETTLED, Optimiser
 from liverecall.trainer.popularity import Doubles, Popularity
 from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
 
@@ -55,6 +56,14 @@ class Learner:
         self.learned_until = -1  # clicks up to this time were learned by the weights that training began from
         self.trained_until = -1  # the time of the newest click, wild ones aside
         self._moment_began = 0
+
+    def take_over(self, weights: Weights) -> None:
+        """Go on from published weights alone, which this learner's network is a copy of."""
+        self.learned_until = self.trained_until = weights.record.trained_until
+        self.events = weights.record.events
+        self.popularity.assume(np.exp(weights.log_popularity.astype(np.float64)), self.trained_until)
+        self.optimiser.item_squares += SETTLED
+        self.optimiser.token_squares += SETTLED
 
     def describe(self, item: str, attributes: Attributes, available: bool = True) -> None:
         """Add an item or change its attributes."""

@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from liverecall.model.network import Embedded, Network
-from liverecall.model.towers.base import Step
 from liverecall.trainer.moment import Batch
 
 _TILE = 100_000  # affinities at a time on a CPU, so that they stay in its cache
@@ -13,14 +12,9 @@ _TILE = 100_000  # affinities at a time on a CPU, so that they stay in its cache
 
 def forward(network: Network, embedded: Embedded, batch: Batch) -> tuple[Tensor, Tensor]:
     """The interests at each example [N, K, d] and the candidates' vectors [C, d]."""
-    tensor, tower = network.tensor, network.tower
     vectors = embedded.parts.sum(1)
-    profiles = embedding(tensor(batch.context), embedded.profile_parts.sum(1))
-    carry = tower.begin(network.past(embedded, vectors, tensor(batch.long), profiles[:, 0], tensor(batch.resumed)))
-    memory = carry.new_zeros(len(carry), 0, tower.memory_size)
-    position = carry.new_zeros(len(carry), dtype=torch.long)
-    step = Step(embedding(tensor(batch.session), vectors), profiles, carry, memory, position, tensor(batch.wanted))
-    return tower.advance(step).interests, embedding(tensor(batch.candidates), vectors)
+    step = network.first_step(embedded, vectors, batch.long, batch.session, batch.context, batch.resumed, batch.wanted)
+    return network.tower.advance(step).interests, embedding(network.tensor(batch.candidates), vectors)
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """One training step: Adam for the tower, and Adagrad for only those embedding rows that a batch touches."""
 
 import math
+import os
 
 import torch
 from torch import Tensor
@@ -11,10 +12,10 @@ from liverecall.trainer import loss
 from liverecall.trainer.moment import Batch
 from liverecall.trainer.settings import TrainingSettings
 
-import os
 _PRIOR = float(os.environ.get("PRIOR", 5.0))  # as if each row had met this much gradient already, so that one click moves it only a little
 _FORGETTING = float(os.environ.get("FORGET", 0.998))  # per step that touches a row, so that old rows never freeze
 _DECAY = float(os.environ.get("DECAY", 0.0))
+SETTLED = 100.0  # the gradient assumed of a trained row whose true figure was not kept
 _NOISE = 0.01  # rows that all start at zero would learn alike
 
 

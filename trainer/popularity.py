@@ -48,6 +48,11 @@ class Popularity:
                 self._learn(rows[minute], items)
                 self._count(rows[minute], times[minute])
 
+    def assume(self, shares: Doubles, now: int) -> None:
+        """Start from known shares, with the weight of about one click an item."""
+        self.counts = np.repeat(np.maximum(shares * len(shares), 0.1 * (shares > 0))[:, None], len(HALF_LIVES), 1)
+        self.totals, self.clock, self.origin = self.counts.sum(axis=0), max(now, 0), max(now, 0)
+
     def shares(self, rows: int, items: int) -> Doubles:
         """The probability of each of the first `rows` rows being clicked next."""
         self.counts = grown(self.counts, rows)

@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Update:
-    refresh: Refresh
+    """It is time for a refresh, and this is what the round made, if there was one."""
+
     weights: Weights | None = None  # only if they are new
     withheld: str | None = None  # why new weights are not among this
     round_seconds: float | None = None
@@ -31,13 +32,16 @@ class Schedule:
         self._next_round = _next_multiple(now, self._settings.retrain_every)
         self._published = (-1, -1)
         if serving:
-            self.serve(serving)
+            self._serve(serving)
 
-    def serve(self, weights: Weights) -> None:
-        """Note which weights the workers have, since a refresh must carry whatever those lack."""
-        if weights is self.serving:
-            return
-        self.serving, self._published = weights, (-1, -1)
+    def refresh_for(self, serving: Weights) -> Refresh:
+        """A refresh that carries whatever items these weights lack."""
+        if serving is not self.serving:
+            self._serve(serving)
+        return make_refresh(self.learner)
+
+    def _serve(self, weights: Weights) -> None:
+        self.serving = weights
         mine, theirs = self.learner.catalogue, weights.network.catalogue
         self.learner.changed = {
             item: None
@@ -65,7 +69,7 @@ class Schedule:
             weights, withheld = self._round()
             seconds = time.perf_counter() - began
         self._published = (learner.events, learner.descriptions)
-        return Update(make_refresh(learner), weights, withheld, seconds)
+        return Update(weights, withheld, seconds)
 
     def _round(self) -> tuple[Weights | None, str | None]:
         learner = self.learner

@@ -86,3 +86,9 @@ class Hybrid(Tower):
         faded = (-fading[:, None] * ago.abs()).clamp(min=-30).exp() * (ago >= 0)
         salience = (5 * torch.tanh(self.pool(states) / 5)).exp()  # bounded, so the sums need no running maximum
         return salience.transpose(1, 2)[:, :, None] * faded, (-fading * (times + 1)).clamp(min=-30).exp()
+
+    def explain(self, step: Step) -> tuple[Tensor, Tensor]:
+        """For whole sessions: each interest's attention over the clicks [B, K, T], and its mean gate [N, K]."""
+        long, hidden, cell = step.carry.split(self.width, 1)[:3]
+        weights = self.pooling(self.states(step, long, hidden, cell)[0])[0][:, :, -1]
+        return weights / weights.sum(2, keepdim=True), self.gate(*self.encode(step)[:2]).mean(2)

@@ -1,0 +1,1 @@
+"""Benchmarks and the fault harness. Run each from the repository's root, as `python -m bench.NAME`."""

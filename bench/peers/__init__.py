@@ -1,0 +1,1 @@
+"""What a team would otherwise build: the same job, one event at a time."""

@@ -1,0 +1,118 @@
+"""A stretch of a log as a benchmark's load, with its users' earlier histories, and ways to drive it."""
+
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from bench.rig import Rig, wait_for
+from liverecall.events import ledger
+from liverecall.events.event import Event
+from liverecall.events.history import UNCHANGED, History, Rules
+from liverecall.events.log import Log
+from liverecall.events.settings import HistorySettings
+from liverecall.events.wire import encode_event
+from liverecall.model.store import ModelStore, Pointer
+from liverecall.stream.placement import homes
+
+
+@dataclass
+class Workload:
+    events: list[Event]  # each gets a list
+    earlier: dict[str, History] = field(default_factory=dict)
+
+    @staticmethod
+    def of(log: Log, since: int, count: int) -> "Workload":
+        rules = Rules(HistorySettings())
+        events = list(islice(chain.from_iterable(log.batches(since)), count))
+        earlier = {event.user: History.decode(None) for event in events}
+        for event in chain.from_iterable(log.batches(since - rules.window, since)):
+            if event.user in earlier:
+                rules.apply(earlier[event.user], event)
+        trial = {user: History.decode(history.encode()) for user, history in earlier.items()}
+        events = [event for event in events if rules.apply(trial[event.user], event) not in UNCHANGED]
+        return Workload(events, {user: history for user, history in earlier.items() if history.clicks})
+
+    def seed_changelog(self, rig: Rig) -> None:
+        rig.create(rig.kafka.clicks_topic, rig.changelog)
+        places = homes((user.encode() for user in self.earlier), rig.kafka.partitions)
+        for (user, history), place in zip(self.earlier.items(), places):
+            rig.send_raw([(ledger.user_key(user), history.encode())], rig.changelog, wait=False, partition=place)
+        rig.send_raw([])
+
+
+class Swapper:
+    """A copy of a store's serving weights under two names, so that each swap is a full load."""
+
+    def __init__(self, source: Path, folder: Path) -> None:
+        self._pointer, self._store, self._swaps = ModelStore(source).required_pointer(), ModelStore(folder), 0
+        shutil.copytree(source / "refreshes", folder / "refreshes")
+        for name in ("w000001", "w000002"):
+            shutil.copytree(source / "weights" / self._pointer.weights, folder / "weights" / name)
+        self.swap()
+
+    def swap(self) -> str:
+        self._swaps += 1
+        return self._store._point(Pointer(1, f"w{self._swaps % 2 + 1:06}", self._pointer.refresh)).name
+
+
+class _Cause(Struct):
+    timestamp: int
+
+
+class _Heard(Struct):
+    user_id: str
+    model_version: str
+    event: _Cause
+
+
+class Listener(threading.Thread):
+    """Counts lists as they come. While `timing`, notes when each came and from which version."""
+
+    def __init__(self, rig: Rig) -> None:
+        super().__init__(daemon=True)
+        self._consumer, self._decode = rig.consumer(rig.kafka.recalls_topic), msgspec.json.Decoder(_Heard).decode
+        self.count, self.timing, self.listening = 0, False, True
+        self.heard: dict[tuple[str, int], tuple[float, str]] = {}
+        self.start()
+
+    def run(self) -> None:
+        while self.listening:
+            first = self._consumer.poll(0.1)
+            now, messages = time.perf_counter(), [first, *self._consumer.consume(10_000, 0)] if first is not None else []
+            values = [message.value() for message in messages if not message.error()]
+            for heard in map(self._decode, values if self.timing else ()):
+                self.heard[heard.user_id, heard.event.timestamp] = (now, heard.model_version)
+            self.count += len(values)
+        self._consumer.close()
+
+    def wait(self, count: int) -> None:
+        wait_for(lambda: self.count >= count, 1800, f"{count} lists", pause=0.005)
+
+
+def open_loop(
+    rig: Rig, listener: Listener, events: list[Event], rate: float, each_second: Callable[[int], object] | None = None
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Send on a Poisson schedule, whatever comes back. Each event's due time, latency and model version."""
+    messages = [(event.user.encode(), encode_event(event)) for event in events]
+    listener.timing, target, second = True, listener.count + len(events), 0
+    due = time.perf_counter() + 0.1 + np.random.default_rng(0).exponential(1 / rate, len(events)).cumsum()
+    sent = 0
+    while sent < len(events):
+        time.sleep(max(due[sent] - time.perf_counter(), 0))
+        ready = max(int(np.searchsorted(due, time.perf_counter())), sent + 1)
+        rig.send_raw(messages[sent:ready], wait=False)
+        sent = ready
+        if each_second and int(due[sent - 1] - due[0]) > second:
+            each_second(second := second + 1)
+    listener.wait(target)
+    listener.timing = False
+    heard = [listener.heard[event.user, event.click.time] for event in events]
+    return due, np.array([moment for moment, _ in heard]) - due, [version for _, version in heard]

@@ -1,0 +1,38 @@
+"""The `liverecall` command. Heavy libraries are imported inside the commands, so that --help is quick."""
+
+import logging
+
+import click
+
+from liverecall.cli import live, local, offline, versions
+from liverecall.cli.process import leave
+from liverecall.cli.terminal import printable, start_logging
+from liverecall.errors import LiverecallError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="liverecall")
+def cli() -> None:
+    """Recommendations that follow a user click by click. Start with `liverecall demo`."""
+
+
+for command in (
+    *(local.demo, local.broker),
+    *(offline.train, offline.replay, offline.evaluate),
+    *(live.worker, live.trainer, live.produce, live.subscribe),
+    *(versions.models, versions.inspect),
+):
+    cli.add_command(command)
+
+
+def main() -> None:
+    start_logging("plain")
+    try:
+        cli(prog_name="liverecall")
+    except SystemExit as stop:
+        leave(int(stop.code or 0))
+    except (LiverecallError, OSError) as error:
+        logging.getLogger("liverecall").error("%s", printable(error))
+    except Exception:
+        logging.getLogger("liverecall").exception("Stopping on an unexpected error")
+    leave(1)

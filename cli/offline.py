@@ -1,0 +1,148 @@
+"""Commands that work on files: train, replay and evaluate."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from liverecall.cli import process, terminal
+from liverecall.cli.options import Chosen, GroupedCommand, option, settings
+from liverecall.errors import InvalidEventError, SettingsError
+from liverecall.events.settings import HistorySettings, LogSettings
+from liverecall.model.settings import ListSettings, TowerSettings
+from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
+
+if TYPE_CHECKING:
+    from liverecall.events.descriptions import Descriptions
+    from liverecall.events.log import Log
+    from liverecall.replay.findings import Findings
+    from liverecall.trainer.learner import Recipe
+
+LEARNING = (HistorySettings, TowerSettings, TrainingSettings, ScheduleSettings)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+logs_argument = click.argument("logs", nargs=-1, required=True, metavar="LOG...")
+models_option = option("--models", type=FOLDER, required=True, help="The model store, a folder.")
+_out_option = option("--out", type=FOLDER, required=True, help="Where metrics.json and report.html go.")
+_towers_option = option("--tower", multiple=True, default=["hybrid"], help="A tower to evaluate; give several to compare.")
+
+
+def recipe(chosen: Chosen, **tower: object) -> "Recipe":
+    from liverecall.trainer.learner import Recipe
+
+    shape = chosen(TowerSettings, **tower)
+    return Recipe(chosen(HistorySettings), shape, chosen(TrainingSettings), chosen(ScheduleSettings))
+
+
+def read_described(chosen: Chosen) -> tuple["Descriptions", "Descriptions"]:
+    from liverecall.events.descriptions import read_descriptions
+
+    files = chosen(LogSettings)
+    items, users = read_descriptions(files.items, "item_id", files), read_descriptions(files.users, "user_id", files)
+    terminal.note(*items.notes, *users.notes)
+    return items, users
+
+
+def read_log(chosen: Chosen, logs: tuple[str, ...]) -> "Log":
+    from liverecall.events.log import Log
+
+    log = Log(logs, chosen(LogSettings))
+    terminal.note(*log.describe())
+    return log
+
+
+def read_time(flag: str, text: str | None, default: int) -> int:
+    from liverecall.events.event import parse_time
+
+    try:
+        return default if text is None else parse_time(text)
+    except InvalidEventError as error:
+        raise SettingsError(f"{flag}: {error}") from None
+
+
+@click.command(cls=GroupedCommand)
+@logs_argument
+@models_option
+@option("--until", help="Learn only from events before this time.")
+@settings(LogSettings, *LEARNING)
+def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None) -> None:
+    """Fit a model on log files and publish it."""
+    log, (items, users) = read_log(chosen, logs), read_described(chosen)
+    end = read_time("--until", until, log.last + 1)
+    process.tune(process.training_threads())
+    from liverecall.model.store import ModelStore
+    from liverecall.trainer.train import train
+
+    store = ModelStore(models)
+    with terminal.progress() as progress:
+        version = train(store, recipe(chosen), log.batches(0, end), log.count_between(0, end), items, users, progress)
+    click.echo(f"Published {version.weights.name} with {len(version.weights.network.catalogue.items.rows):,} items to {models}")
+    if store.pinned:
+        terminal.note("A rollback is in force: run `liverecall models release` to serve these weights.")
+
+
+@click.command(cls=GroupedCommand)
+@logs_argument
+@_out_option
+@option("--test-from", help="When the test begins.  [default: at the last tenth of the events]")
+@option("--test-until", help="When the test ends.  [default: with the log]")
+@option("--recalls", type=click.Path(dir_okay=False, path_type=Path), help="Write the test window's lists here.")
+@_towers_option
+@settings(LogSettings, ListSettings, *LEARNING, without=["tower"])
+def replay(
+    chosen: Chosen,
+    logs: tuple[str, ...],
+    out: Path,
+    test_from: str | None,
+    test_until: str | None,
+    recalls: Path | None,
+    tower: tuple[str, ...],
+) -> None:
+    """Evaluate on a log in time order, beside strong baselines."""
+    log, (items, users) = read_log(chosen, logs), read_described(chosen)
+    start = read_time("--test-from", test_from, 0) if test_from else log.time_at(log.count * 9 // 10)
+    end = read_time("--test-until", test_until, log.last + 1)
+    process.tune(process.training_threads())
+    from liverecall.replay.in_time_order import replay
+    from liverecall.replay.study import Study
+
+    study, recipes = Study(log, start, end, items, users, chosen(ListSettings)), _recipes(chosen, tower)
+    out.mkdir(parents=True, exist_ok=True)
+    with terminal.progress() as progress, recalls.open("wb") if recalls else nullcontext() as lists:
+        findings = replay(study, recipes, progress, lists)
+    _show(findings, out)
+
+
+@click.command(cls=GroupedCommand)
+@logs_argument
+@_out_option
+@option("--min-events", type=click.IntRange(1), default=5, show_default=True, help="Drop rarer items, then users.")
+@_towers_option
+@settings(LogSettings, HistorySettings, TowerSettings, TrainingSettings, without=["tower", "held_out", "max_users"])
+def evaluate(chosen: Chosen, logs: tuple[str, ...], out: Path, min_events: int, tower: tuple[str, ...]) -> None:
+    """Evaluate by the papers' leave-one-out protocol."""
+    log, (items, users) = read_log(chosen, logs), read_described(chosen)
+    process.tune(process.training_threads())
+    from liverecall.replay.leave_one_out import evaluate
+
+    recipes = _recipes(chosen, tower)
+    out.mkdir(parents=True, exist_ok=True)
+    with terminal.progress() as progress:
+        findings = evaluate(log, recipes, items, users, min_events, progress)
+    _show(findings, out)
+
+
+def _recipes(chosen: Chosen, towers: tuple[str, ...]) -> list["Recipe"]:
+    return [recipe(chosen, tower=name.strip()) for name in dict.fromkeys(",".join(towers).lower().split(","))]
+
+
+def _show(findings: "Findings", out: Path) -> None:
+    from liverecall.replay import report
+
+    report.write(findings, out)
+    shown = ("hr@10", "hr@20", "hr@50", "hr@100", "ndcg@10", "ndcg@20", "mrr@20")
+    rows = ([name, *(f"{mine[metric].mean:.4f}" for metric in shown)] for name, mine in findings.figures.items())
+    click.echo(f"\n{findings.about[-1]}\n")
+    terminal.out.print(terminal.table(None, ["", *map(str.upper, shown)], rows))
+    click.echo("\n".join(["", *(words for _, words in findings.verdicts()), f"Report: {out / 'report.html'}"]))

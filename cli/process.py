@@ -1,0 +1,35 @@
+"""Setting a process up for numeric work, and ending it."""
+
+import atexit
+import gc
+import os
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+
+def tune(threads: int | None = None) -> None:
+    """Call before the work starts. Small batches gain nothing from threads, and lose by their spinning."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    import faiss
+    import torch
+
+    if threads:
+        torch.set_num_threads(threads)
+        faiss.omp_set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)  # events make many objects and no cycles
+
+
+def training_threads() -> int:
+    return int(os.environ.get("OMP_NUM_THREADS") or min(max((os.cpu_count() or 1) // 2, 1), 4))
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without waiting for the libraries' background threads."""
+    atexit._run_exitfuncs()  # temporary folders and log handlers
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    os._exit(status)

@@ -1,0 +1,108 @@
+"""Commands that look into the system: models and inspect."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from liverecall.cli import process, terminal
+from liverecall.cli.offline import FOLDER, models_option
+from liverecall.cli.options import Chosen, GroupedCommand, option, settings
+from liverecall.events.settings import HistorySettings
+from liverecall.model.settings import ListSettings
+from liverecall.stream.settings import KafkaSettings
+
+if TYPE_CHECKING:
+    from liverecall.model.store import ModelStore
+
+
+def _store(folder: Path) -> "ModelStore":
+    from liverecall.model.store import ModelStore
+
+    return ModelStore(folder)
+
+
+@click.group()
+def models() -> None:
+    """List, roll back, release and export model versions."""
+
+
+@models.command("list")
+@models_option
+@settings()
+def list_(_: Chosen, models: Path) -> None:
+    """Show the stored weights, and which are serving."""
+    from liverecall.errors import ModelStoreError
+    from liverecall.events.event import spell_time
+    from liverecall.model.files import read_manifest
+
+    store, rows = _store(models), []
+    pointer = store.required_pointer()
+    for name in store.names():
+        mark = ("pinned" if pointer.pinned else "serving") if name == pointer.weights else ""
+        try:
+            about = read_manifest(models / "weights" / name).about
+        except ModelStoreError:
+            rows.append([name, "damaged"])
+            continue
+        record = about["record"]
+        figures = (record["validation"].get("loss"), record["validation"].get("hr@20"), record["index_recall"])
+        until = spell_time(record["trained_until"])[:16] if record["trained_until"] >= 0 else "-"
+        shown = ("-" if figure is None else f"{figure:.3f}" for figure in figures)
+        rows.append([name, mark, about["settings"]["tower"], until, f"{about['items']:,}", *shown])
+    header = ("weights", "", "tower", "trained until", "items", "loss", "HR@20", "recall")
+    terminal.out.print(terminal.table(None, header, rows))
+    click.echo(f"Workers serve {pointer.name}")
+
+
+@models.command()
+@click.argument("weights", required=False)
+@models_option
+@settings()
+def rollback(_: Chosen, weights: str | None, models: Path) -> None:
+    """Serve WEIGHTS, or those before the serving ones, until `release`."""
+    click.echo(f"Pinned {_store(models).rollback(weights).weights}; popularity and new items keep refreshing")
+
+
+@models.command()
+@models_option
+@settings()
+def release(_: Chosen, models: Path) -> None:
+    """End a rollback, and serve the newest weights."""
+    click.echo(f"Serving {_store(models).release().weights}")
+
+
+@models.command()
+@models_option
+@option("--out", type=FOLDER, required=True, help="The folder to write to.")
+@settings()
+def export(_: Chosen, models: Path, out: Path) -> None:
+    """Write the serving tower as TorchScript, and the item vectors with their ids."""
+    from liverecall.model.export import export
+
+    version = _store(models).require()
+    export(version, out)
+    click.echo(f"Exported {version.name} to {out}")
+
+
+@click.command(cls=GroupedCommand)
+@click.argument("user")
+@models_option
+@option("--state", type=FOLDER, help="A worker's state folder, which is quicker to ask than the changelog.")
+@settings(ListSettings, HistorySettings, KafkaSettings)
+def inspect(chosen: Chosen, user: str, models: Path, state: Path | None) -> None:
+    """Show what is known of USER, and why they get their list."""
+    process.tune(threads=1)
+    from liverecall.cli.explanation import render
+    from liverecall.events.history import Rules
+    from liverecall.model.shelf import Shelf
+    from liverecall.stream.explain import explain
+    from liverecall.stream.lookup import look_up
+
+    version, lists = _store(models).require(), chosen(ListSettings)
+    shelf = Shelf(lists)
+    history, profile = look_up(user, chosen(KafkaSettings), state, shelf)
+    if not history.clicks:
+        click.echo(f"No clicks are held for {terminal.printable(user)}: they get the fallback list")
+        return
+    terminal.out.print(render(explain(user, history, profile, version, shelf, Rules(chosen(HistorySettings)), lists.top_n)))

@@ -1,0 +1,227 @@
+"""What a sceptical team would run instead: recent popularity, and time-decayed co-visitation mixed with it.
+
+Both are updated on every click, with no delay, and tuned on the clicks just before the test.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from liverecall.model.catalogue import Ints
+from liverecall.model.index import empty_top
+from liverecall.model.select import Top, insert
+from liverecall.model.shelf import BLOCKED
+from liverecall.replay.pairs import WINDOW, Clicks, Kind
+from liverecall.settings import DAY, HOUR, MINUTE
+
+_CONTEXT = 6  # earlier clicks of a visit that a click is paired with, and that a list is made from
+_LEADERS = 2000
+_TUNING_CLICKS = 30_000
+_RETURN = int(Kind.RETURN)
+
+
+class Choice(NamedTuple):
+    half_life: float = HOUR  # of popularity
+    pair_half_life: float = 0.0  # of co-visitation; 0 for popularity alone
+    mix: float = 0.3  # the weight of popularity
+    fading: float = 0.5  # the weight of each click of the visit against the next
+    backward: float = 0.5  # the weight of "clicked before" against "clicked after"
+    prior: float = 2.0  # pairs that an item needs before its neighbours count half
+    trend: float = 0.0  # the power of popularity that co-visitation is multiplied by
+
+
+_HALF_LIVES = (2 * MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 4 * DAY, 14 * DAY, 45 * DAY, 180 * DAY)
+_GRIDS = {
+    "half_life": _HALF_LIVES,
+    "pair_half_life": _HALF_LIVES,
+    "mix": (0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
+    "fading": (0.15, 0.3, 0.5, 0.7, 0.85),
+    "backward": (0.0, 0.25, 0.5, 1.0),
+    "prior": (0.5, 2.0, 8.0, 32.0),
+    "trend": (-0.25, 0.0, 0.25, 0.5),
+}
+
+
+class _Counts(NamedTuple):
+    """Counts are kept as of an origin, and newer clicks weigh more: so nothing decays click by click."""
+
+    clicks: NDArray[np.float64]  # by item; entry 0 is the total
+    origin: Ints  # of `clicks`, alone in its array
+    leaders: NDArray[np.int32]  # the most clicked items, in order
+    standing: Ints  # each item's place among the leaders
+    neighbours: NDArray[np.int32]  # [items, slots]
+    weights: NDArray[np.float32]  # [items, slots + 1]; the last is the total
+    origins: Ints  # of each item's weights
+
+
+class Baselines:
+    def __init__(self, clicks: Clicks, groups: NDArray[np.int32], cap: int) -> None:
+        self._clicks, self._groups, self._cap = clicks, groups, cap
+
+    def tune(self) -> tuple[Choice, Choice]:
+        """The best popularity and co-visitation by NDCG@20, one knob at a time."""
+        clicks, end = self._clicks, self._clicks.test_start
+        start = end - min(_TUNING_CLICKS, end // 4)
+        targets = clicks.targets(start, end)
+        wanted = np.where((targets >= 0) & (clicks.kind[targets] == Kind.PAIR), clicks.item[targets], -1)
+        gains: dict[Choice, float] = {}
+
+        def gain(choice: Choice) -> float:
+            if choice not in gains:
+                lists = np.concatenate([np.zeros((0, 20)), *self.lists(choice, start, end, 20, memory=8)])
+                gains[choice] = float((1 / np.log2(np.nonzero(lists == wanted[:, None])[1] + 2)).sum())
+            return gains[choice]
+
+        def climb(choice: Choice, knob: str) -> Choice:
+            grid = _GRIDS[knob]
+            while True:
+                place = grid.index(getattr(choice, knob))
+                near = [choice._replace(**{knob: float(value)}) for value in grid[max(place - 1, 0) : place + 2]]
+                if (best := max([choice, *near], key=gain)) == choice:
+                    return choice
+                choice = best
+
+        popularity = max((Choice(float(half_life)) for half_life in _HALF_LIVES), key=gain)
+        longer = _HALF_LIVES[min(_HALF_LIVES.index(int(popularity.half_life)) + 2, len(_HALF_LIVES) - 1)]
+        both = popularity._replace(pair_half_life=float(longer))
+        for knob in (*list(_GRIDS)[1:], "half_life", "pair_half_life", "mix"):
+            both = climb(both, knob)
+        return popularity, both
+
+    def lists(self, choice: Choice, start: int, end: int, depth: int, memory: int = 20) -> Iterator[NDArray[Any]]:
+        """The list after each event from `start` to `end`, having counted `memory` half-lives before."""
+        clicks, items = self._clicks, len(self._clicks.items)
+        if start == end:
+            return
+        slots = int(np.clip(30_000_000 // items, 16, 768)) if choice.pair_half_life else 0
+        counts = _Counts(
+            np.zeros(items),
+            np.zeros(1, np.int64),
+            np.zeros(_LEADERS, np.int32),
+            np.full(items, _LEADERS),
+            np.zeros((items, slots), np.int32),
+            np.zeros((items, slots + 1), np.float32),
+            np.zeros(items, np.int64),
+        )
+        columns = (clicks.item, clicks.time, clicks.previous, clicks.kind)
+        since = clicks.time[start] - memory * max(choice.half_life, choice.pair_half_life)
+        # However short the half-life, enough is counted to fill a list.
+        first = min(int(np.searchsorted(clicks.time, since)), max(start - 20_000, 0))
+        _run(*columns, first, start, choice, counts, empty_top(0, depth), self._groups, self._cap)
+        for begin in range(start, end, 20_000):
+            top = empty_top(min(20_000, end - begin), depth)
+            _run(*columns, begin, begin + len(top.rows), choice, counts, top, self._groups, self._cap)
+            yield top.rows
+
+
+@njit(cache=True, nogil=True)
+def _run(
+    item: Ints,
+    time: Ints,
+    previous: Ints,
+    kind: Ints,
+    start: int,
+    end: int,
+    choice: Choice,
+    counts: _Counts,
+    top: Top,
+    groups: NDArray[np.int32],
+    cap: int,
+) -> None:
+    """Count each event, and then make its list if `top` has room for lists."""
+    visit = np.zeros(_CONTEXT + 1, np.int64)
+    scores, seen = np.zeros(len(groups)), np.full(len(groups), -1)
+    for event in range(start, end):
+        if not item[event]:
+            continue
+        visit[0], length, earlier = item[event], 1, event
+        while length <= _CONTEXT and previous[earlier] >= 0 and kind[earlier] != _RETURN:
+            earlier = previous[earlier]
+            visit[length], length = item[earlier], length + 1
+        _count_click(counts, item[event], time[event], choice.half_life)
+        for back in range(1, length if choice.pair_half_life else 0):
+            _count_pair(counts, visit[back], visit[0], 1 / back, time[event], choice.pair_half_life)
+            _count_pair(counts, visit[0], visit[back], choice.backward / back, time[event], choice.pair_half_life)
+        if len(top.rows):
+            earlier = event
+            while earlier >= 0 and time[earlier] >= time[event] - WINDOW:
+                seen[item[earlier]], earlier = event, previous[earlier]
+            _list(counts, choice, visit[:length], event, time[event], scores, seen, top, event - start, groups, cap)
+
+
+@njit(cache=True, nogil=True)
+def _count_click(counts: _Counts, item: int, time: int, half_life: float) -> None:
+    clicks, leaders, standing = counts.clicks, counts.leaders, counts.standing
+    if time - counts.origin[0] > 200 * half_life:
+        clicks *= max(2.0 ** ((counts.origin[0] - time) / half_life), 2.0**-210)
+        counts.origin[0] = time
+    weight = 2.0 ** ((time - counts.origin[0]) / half_life)
+    clicks[item] += weight
+    clicks[0] += weight
+    place = standing[item]
+    while place and (not leaders[place - 1] or clicks[leaders[place - 1]] < clicks[item]):
+        passed = leaders[place - 1]
+        leaders[place - 1], standing[item], standing[passed] = item, place - 1, place
+        if place < len(leaders):
+            leaders[place] = passed
+        place -= 1
+
+
+@njit(cache=True, nogil=True)
+def _count_pair(counts: _Counts, item: int, other: int, weight: float, time: int, half_life: float) -> None:
+    """A full row gives up its weakest neighbour."""
+    if not weight or item == other:
+        return
+    neighbours, weights = counts.neighbours[item], counts.weights[item]
+    if time - counts.origins[item] > 20 * half_life:
+        weights *= max(2.0 ** ((counts.origins[item] - time) / half_life), 2.0**-30)
+        counts.origins[item] = time
+    slot = 0
+    while slot < len(neighbours) and neighbours[slot] and neighbours[slot] != other:
+        slot += 1
+    if slot == len(neighbours):
+        slot = int(weights[:-1].argmin())
+        weights[slot] = 0
+    weight *= 2.0 ** ((time - counts.origins[item]) / half_life)
+    neighbours[slot] = other
+    weights[slot] += weight
+    weights[-1] += weight
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _list(
+    counts: _Counts,
+    choice: Choice,
+    visit: Ints,
+    event: int,
+    time: int,
+    scores: NDArray[np.float64],
+    seen: Ints,
+    top: Top,
+    line: int,
+    groups: NDArray[np.int32],
+    cap: int,
+) -> None:
+    clicks = counts.clicks
+    for back, item in enumerate(visit if choice.pair_half_life else visit[:0]):
+        now = 2.0 ** min((time - counts.origins[item]) / choice.pair_half_life, 100.0)
+        share = choice.fading**back / (counts.weights[item, -1] + choice.prior * now)
+        for slot, other in enumerate(counts.neighbours[item]):
+            if not other:
+                break
+            scores[other] += counts.weights[item, slot] * share
+    for source in range(len(visit) + 1):
+        for other in counts.neighbours[visit[source]] if source < len(visit) else counts.leaders:
+            popularity = clicks[other] / clicks[0]
+            if not other or (source == len(visit) and choice.mix * popularity < top.scores[line, -1]):
+                break
+            score, scores[other] = scores[other], 0
+            if seen[other] != event and groups[other] != BLOCKED:
+                seen[other] = event
+                if choice.trend and score:
+                    score *= (100 * popularity + 1e-3) ** choice.trend
+                if score + choice.mix * popularity > top.scores[line, -1]:
+                    insert(top, line, other, score + choice.mix * popularity, 0, groups, cap)

@@ -1,0 +1,131 @@
+"""`liverecall replay`: towers and baselines on the same pairs."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO
+
+import numpy as np
+from msgspec.structs import replace
+
+from liverecall.errors import InputFileError
+from liverecall.events.event import spell_time
+from liverecall.events.history import Rules
+from liverecall.events.wire import encode
+from liverecall.model.catalogue import Ints
+from liverecall.model.ranking import MISS, ranks_of
+from liverecall.replay.baselines import Baselines
+from liverecall.replay.findings import SHOWN, Findings, Tally, bands
+from liverecall.replay.pairs import Clicks, Kind, read_clicks
+from liverecall.replay.run import Replay
+from liverecall.replay.study import DEPTH, Study
+from liverecall.settings import DAY, HOUR, MINUTE, spell_duration
+from liverecall.trainer.fit import Progress
+from liverecall.trainer.learner import Recipe
+
+_POSITIONS = {"1": 1, "2": 2, "3-4": 3, "5-9": 5, "10-49": 10, "50+": 50}
+_AGES = {"<10 min": 0, "<1 hour": 10 * MINUTE, "<6 hours": HOUR, "<1 day": 6 * HOUR, "<1 week": DAY, "older": 7 * DAY}
+
+
+def replay(study: Study, recipes: list[Recipe], progress: Progress, recalls: IO[bytes] | None = None) -> Findings:
+    """`recalls` gets the first tower's lists."""
+    if not study.log.count_between(0, study.test_from):
+        raise InputFileError(f"no event comes before {spell_time(study.test_from)}: pass a later --test-from")
+    progress("Finding pairs", 0, 1)
+    clicks = read_clicks(study, Rules(recipes[0].history))
+    progress("Finding pairs", 1, 1)
+    targets = clicks.targets(clicks.test_start, len(clicks.item))
+    if not (clicks.kind[targets[targets >= 0]] == Kind.PAIR).any():
+        raise InputFileError(
+            f"from {spell_time(study.test_from)} on, no user clicks a second item within a visit, so there is "
+            "nothing to score: pass an earlier --test-from, or use `liverecall evaluate`"
+        )
+    wanted = np.where(targets >= 0, clicks.item[targets], 0)
+    with ThreadPoolExecutor(1) as pool:  # the baselines are compiled, and leave the GIL to the towers
+        baselines = pool.submit(_baselines, study, clicks, wanted)
+        towers = [
+            _tower(study, recipe, clicks, wanted, progress, None if place else recalls)
+            for place, recipe in enumerate(recipes)
+        ]
+        return _findings(study, recipes[0], clicks, targets, towers + baselines.result())
+
+
+def _baselines(study: Study, clicks: Clicks, wanted: Ints) -> list[Tally]:
+    shelf = study.shelf()
+    groups = [shelf.group(item, attributes) for item, attributes in zip(clicks.items.names, clicks.attributes)]
+    baselines, tallies = Baselines(clicks, np.array([0, *groups[1:]], np.int32), shelf.cap), []
+    for name, choice in zip(("popularity", "co-visitation"), baselines.tune()):
+        tallies.append(tally := Tally(name, clicks.attributes, is_tower=False))
+        done = 0
+        for lists in baselines.lists(choice, clicks.test_start, len(clicks.item), DEPTH):
+            tally.add(ranks_of(wanted[done : done + len(lists)], lists), lists)
+            done += len(lists)
+        tuned = choice._asdict() if choice.pair_half_life else {"half_life": choice.half_life}
+        tally.facts["settings"] = {k: spell_duration(v) if "half_life" in k else v for k, v in tuned.items()}
+    return tallies
+
+
+def _tower(
+    study: Study, recipe: Recipe, clicks: Clicks, wanted: Ints, progress: Progress, recalls: IO[bytes] | None
+) -> Tally:
+    name, began, done = recipe.tower.tower, time.perf_counter(), 0
+    tally, names, top_n = Tally(name, clicks.attributes, is_tower=True), clicks.items.names, study.lists.top_n
+    run = Replay(study, recipe, max(DEPTH, top_n), lambda task, *counts: progress(f"{name}: {task}", *counts))
+    trained, serving = time.perf_counter(), 0.0
+    for events, result in run.results():
+        made = {id(event): recall for event, recall in zip(result.answered, result.recalls)}
+        ranks, lists = np.full(len(events), MISS, np.int16), np.zeros((len(events), SHOWN), np.int64)
+        for place, (event, target) in enumerate(zip(events, wanted[done : done + len(events)].tolist())):
+            if recall := made.get(id(event)):
+                if names[target] in recall.item_ids:
+                    ranks[place] = recall.item_ids.index(names[target])
+                lists[place, : len(recall.item_ids)] = clicks.items.find(recall.item_ids[:SHOWN])
+                if recalls:
+                    cut = {part: getattr(recall, part)[:top_n] for part in ("item_ids", "scores", "interests")}
+                    recalls.write(encode(replace(recall, **cut)) + b"\n")
+        tally.add(ranks, lists)
+        if result.recalls:
+            tally.add_interests(result.interests, result.recalls[0].interests[:SHOWN])
+        done, serving = done + len(events), serving + sum(result.seconds.values())
+    tally.facts = {
+        "train_seconds": trained - began,
+        "replay_seconds": time.perf_counter() - trained,
+        "serve_microseconds": serving / done * 1e6,
+        "rounds": run.rounds,
+        "withheld": run.withheld,
+        "half_life": spell_duration(run.learner.popularity.half_life),
+    }
+    if run.index_recalls:
+        tally.facts["index_recall"] = float(np.mean(run.index_recalls))
+    return tally
+
+
+def _findings(study: Study, recipe: Recipe, clicks: Clicks, targets: Ints, tallies: list[Tally]) -> Findings:
+    test = slice(clicks.test_start, None)
+    kinds = np.where(targets >= 0, clicks.kind[targets], Kind.NONE)
+    pairs, repeats, returning = kinds == Kind.PAIR, kinds == Kind.REPEAT, clicks.returning[test] > 0
+    hours: dict[str, float] = {f"{hour:02}": hour for hour in range(24)}
+    users = {"new": pairs & ~returning, "returning": pairs & returning}
+    has_long_term = returning | (clicks.position[test] > recipe.history.session_max)
+    excluding = recipe.history.exclude_seen == "window"
+    return Findings(
+        "Replay in time order",
+        [
+            *study.log.describe(),
+            f"Tested from {spell_time(study.test_from)} to {spell_time(clicks.time[-1])} UTC, on {pairs.sum():,} pairs",
+        ],
+        tallies,
+        clicks.user[test],
+        pairs,
+        {
+            "hour of the day (UTC)": bands(clicks.time[test] // HOUR % 24, hours, pairs),
+            "position in the visit": bands(clicks.position[test], dict(_POSITIONS), pairs),
+            "user": {label: chosen for label, chosen in users.items() if chosen.any()},
+            "age of the target item": bands(clicks.age[targets], dict(_AGES), pairs),
+        },
+        {"repeats": repeats, "first clicks of return visits": kinds == Kind.RETURN},
+        {
+            "same_timestamp": float((clicks.time[test] == clicks.time[targets])[pairs].mean()),
+            "without_long_term": float(1 - has_long_term[pairs].mean()),
+            "lost_to_exclude_seen": float(excluding * repeats.sum() / (repeats.sum() + pairs.sum())),
+        },
+    )

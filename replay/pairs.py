@@ -1,0 +1,122 @@
+"""What replay scores. The definition is fixed, whatever the settings, so that any two runs can be compared."""
+
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+from xxhash import xxh32_intdigest
+
+from liverecall.events.attributes import Attributes
+from liverecall.events.event import FORGET, Click, Event
+from liverecall.events.history import Rules
+from liverecall.events.settings import HistorySettings
+from liverecall.model.catalogue import Ints, Vocabulary
+from liverecall.replay.study import Study
+
+_FIXED = Rules(HistorySettings())  # 10 minutes and 7 days
+WINDOW = _FIXED.window
+_WARM_UP = 3_000_000  # clicks before the test that the baselines are given
+
+
+class Kind(IntEnum):
+    """How a click follows the same user's previous one."""
+
+    NONE = 0  # it follows nothing, or is no click
+    PAIR = 1
+    REPEAT = 2  # the same visit, but an item that the user touched in the past 7 days
+    RETURN = 3  # another visit
+
+
+class _User(Struct):
+    last: Click
+    number: int  # of that click
+    touched: dict[str | tuple[str, str], int]  # items and event ids, with the time of their last click
+    position: int = 1  # in the visit
+    returning: bool = False
+
+
+@dataclass
+class Clicks:
+    """The log's events from some time before the test to its end, as columns."""
+
+    items: Vocabulary
+    attributes: list[Attributes]  # by item row
+    test_start: int  # the first event of the test window
+    item: Ints  # 0 for an event that is no click, or is a resend
+    time: Ints
+    previous: Ints  # the same user's previous click; negative for none
+    kind: Ints
+    user: Ints  # a hash
+    position: Ints  # in the visit, from 1
+    returning: Ints  # 1 if the user made another visit in the 7 days before
+    age: Ints  # milliseconds since the item's first click
+
+    def targets(self, start: int, end: int) -> Ints:
+        """For each event in this range, the user's next click if that is in the range too, or else -1."""
+        following = start + np.flatnonzero(self.previous[start:end] >= start)
+        targets = np.full(end - start, -1)
+        targets[self.previous[following] - start] = following
+        return targets
+
+
+def read_clicks(study: Study, rules: Rules) -> Clicks:
+    before = study.log.count_between(0, study.test_from)
+    skipped = max(before - _WARM_UP, 0)
+    items, born, attributes = Vocabulary(), [0], [""]
+    users: dict[str, _User] = {}  # by last click
+    table, number = array("q"), -skipped
+    for batch in study.log.batches(0, study.test_until):
+        for event in batch:
+            click, row = event.click, 0
+            facts = _follow(users, event, number) if rules.counts(click.type) else None
+            if click.type == FORGET:
+                users.pop(event.user, None)
+            if facts and (row := items.add(click.item, 1 << 31)) == len(born):
+                born.append(click.time)
+                attributes.append(click.attributes or study.items.attributes.get(click.item, ""))
+            if number >= 0:
+                table.extend((row, click.time, *(facts or (-1, Kind.NONE, 0, 0, 0)), click.time - born[row]))
+            number += 1
+        for name in list(_idle(users, batch[-1].click.time - WINDOW)):
+            del users[name]
+    columns: NDArray[Any] = np.frombuffer(table, np.int64).reshape(-1, 8).T
+    return Clicks(items, attributes, before - skipped, *columns)
+
+
+def _follow(users: dict[str, _User], event: Event, number: int) -> tuple[int, Kind, int, int, int] | None:
+    """Previous click, kind, user hash, position and whether the user is returning. None for a resend."""
+    click, user = event.click, users.get(event.user)
+    previous, kind = -1, Kind.NONE
+    if user is None or click.time - user.last.time > WINDOW:
+        user = _User(click, number, {})
+    elif user.touched.get((click.item, click.type) if click.type else click.item) == click.time or (
+        click.id and ("", click.id) in user.touched
+    ):
+        return None
+    elif _FIXED.linked(user.last, click):
+        previous, user.position = user.number, user.position + 1
+        kind = Kind.REPEAT if user.touched.get(click.item, -WINDOW - 1) >= click.time - WINDOW else Kind.PAIR
+    else:
+        previous, kind, user.position, user.returning = user.number, Kind.RETURN, 1, True
+        if len(user.touched) > 32:
+            user.touched = {key: time for key, time in user.touched.items() if time >= click.time - WINDOW}
+    user.last, user.number, user.touched[click.item] = click, number, click.time
+    if click.type:
+        user.touched[click.item, click.type] = click.time
+    if click.id:
+        user.touched["", click.id] = click.time
+    users.pop(event.user, None)
+    users[event.user] = user
+    return previous, kind, xxh32_intdigest(event.user.encode()), user.position, user.returning
+
+
+def _idle(users: dict[str, _User], before: int) -> Iterable[str]:
+    for name, user in users.items():
+        if user.last.time >= before:
+            return
+        yield name

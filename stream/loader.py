@@ -1,0 +1,99 @@
+"""A worker's background thread: new versions, and the items and users topics, kept off the hot path."""
+
+import logging
+import threading
+import time
+from contextlib import closing
+
+from liverecall.errors import ModelStoreError
+from liverecall.events.ledger import user_key
+from liverecall.model.index import Index
+from liverecall.model.settings import ListSettings
+from liverecall.model.shelf import Shelf
+from liverecall.model.store import ModelStore
+from liverecall.model.version import Version
+from liverecall.stream.clients import Follower, Record, descriptions, now_ms
+from liverecall.stream.cluster import Topic, talking
+from liverecall.stream.engine import Engine, Served
+from liverecall.stream.metrics import WorkerMetrics
+from liverecall.stream.runner import Runner
+from liverecall.stream.settings import KafkaSettings
+from liverecall.stream.state import PROFILES, State
+
+log = logging.getLogger(__name__)
+
+_PAUSE = 0.2  # seconds between looks
+_RETRY = 5.0  # seconds before a refused version is read again; a shared volume may only have been slow
+
+
+class Loader(threading.Thread):
+    def __init__(
+        self,
+        store: ModelStore,
+        state: State,
+        engine: Engine,
+        lists: ListSettings,
+        kafka: KafkaSettings,
+        topics: dict[str, Topic],
+        metrics: WorkerMetrics,
+    ) -> None:
+        super().__init__(name="loader", daemon=True)
+        self._store, self._state, self._engine, self._metrics = store, state, engine, metrics
+        self._kafka, self._topics, self._shelf = kafka, topics, Shelf(lists)
+        self._version: Version | None = None
+        self._refusal, self._retry_at = "", 0.0
+        self.ready: tuple[Served, Runner] | None = None  # the newest; the worker takes it between batches
+        self.failure: BaseException | None = None
+        self.stopping = threading.Event()
+
+    def run(self) -> None:
+        try:
+            with talking(self._kafka):
+                self._follow()
+        except BaseException as error:
+            self.failure = error
+
+    def _follow(self) -> None:
+        kafka, profiles = self._kafka, self._topics[self._kafka.users_topic]
+        if not (self._store.folder / "CURRENT").exists():
+            log.info("No model in %s yet; clicks wait in Kafka until there is one", self._store.folder)
+        with (
+            closing(Follower(kafka, self._topics[kafka.items_topic])) as items,
+            closing(Follower(kafka, profiles, self._state.bookmark(PROFILES, profiles.id))) as users,
+        ):
+            stale, saved, pause = False, 0, 0.0
+            while not self.stopping.wait(pause):
+                records = items.poll(0.01)
+                for description in descriptions(records):
+                    self._shelf.describe(*description)
+                    stale = True
+                changes = users.poll(0.01)
+                if changes or now_ms() - saved > 60_000:
+                    self._save_profiles(changes, users)
+                    saved = now_ms()
+                caught_up = items.caught_up and users.caught_up
+                pause = _PAUSE if caught_up and len(records) + len(changes) < 1000 else 0
+                if caught_up and (self._load() or stale) and self._version:
+                    served = Served(self._version.name, Index(self._version.weights, self._version.refresh, self._shelf))
+                    self.ready, stale = (served, self._engine.prepare(served, self.ready[1] if self.ready else None)), False
+
+    def _save_profiles(self, records: list[Record], users: Follower) -> None:
+        entries = ((user_key(user), profile.encode() or None, 0) for user, profile, _ in descriptions(records))
+        self._state.write(PROFILES, entries, users.bookmark)
+
+    def _load(self) -> bool:
+        """Whether there is a new version. One that cannot be read leaves the old one serving."""
+        if time.monotonic() < self._retry_at:
+            return False
+        try:
+            pointer = self._store.pointer()
+            if not pointer or (self._version and self._version.name == pointer.name):
+                return False
+            self._version = self._store.load(pointer, self._version.weights if self._version else None)
+        except ModelStoreError as error:
+            if str(error) != self._refusal:
+                log.error("A model version is refused: %s", error)
+                self._metrics.refused.inc()
+            self._refusal, self._retry_at = str(error), time.monotonic() + _RETRY
+            return False
+        return True

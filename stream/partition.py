@@ -1,0 +1,101 @@
+"""One partition on one worker: following its changelog, claiming it, and writing it."""
+
+import time
+from collections.abc import Sequence
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from liverecall.events.ledger import Writes
+from liverecall.stream.clients import Bookmark, Record, now_ms
+from liverecall.stream.cluster import Topic, forward_topic
+from liverecall.stream.outbox import Message, Outbox
+from liverecall.stream.settings import KafkaSettings
+from liverecall.stream.state import State
+
+CLAIM = b"claim"  # the key of the changelog record with which an owner shuts out all earlier ones
+
+
+class Partition:
+    """A standby only follows. An owner claims, follows up to its own claim, and then serves."""
+
+    def __init__(
+        self, number: int, consumer: AIOKafkaConsumer, state: State, settings: KafkaSettings, changelog: Topic
+    ) -> None:
+        self.number, self._consumer, self._state, self._settings = number, consumer, state, settings
+        self._log, self._log_id = TopicPartition(changelog.name, number), changelog.id
+        self._clicks = TopicPartition(settings.clicks_topic, number)
+        self.sources = [self._clicks, TopicPartition(forward_topic(settings), number)]
+        self.done: dict[TopicPartition, int] = {}  # for each source, the offset after what is safely applied
+        self.outbox: Outbox | None = None
+        self.claimed_at = 0.0
+        self.serving = False
+        self._position = self._claim = 0  # in the changelog
+
+    @property
+    def to_restore(self) -> int:
+        return max(self._claim - self._position, 0)
+
+    async def follow(self) -> None:
+        """Read the changelog on from where the local copy ends, or from its start if that has moved past it."""
+        consumer = self._consumer
+        first = (await consumer.beginning_offsets([self._log]))[self._log]
+        end = (await consumer.end_offsets([self._log]))[self._log]
+        bookmark = self._state.bookmark(self.number, self._log_id)
+        self._position = bookmark.offsets[self.number] if bookmark else first
+        if not first <= self._position <= end:
+            self._state.drop(self.number)
+            self._position = first
+        consumer.seek(self._log, self._position)
+        consumer.resume(self._log)
+
+    async def claim(self, window: int) -> None:
+        await self.release()
+        self.outbox = Outbox(self._settings, self.number)
+        await self.outbox.open()
+        self._claim = await self.outbox.send({self._log: [Message(CLAIM, b"")]})
+        self.claimed_at = time.monotonic()
+        await self.follow()
+        for source in self.sources:
+            if source not in self.done:
+                committed = await self._consumer.committed(source)
+                self.done[source] = await self._window_start(source, window) if committed is None else committed
+
+    def restore(self, records: Sequence[Record]) -> None:
+        self._position = records[-1].offset + 1
+        entries = ((record.key, record.value, record.timestamp) for record in records if record.key != CLAIM)
+        self._state.write(self.number, entries, self._bookmark())
+
+    def serve_if_restored(self) -> None:
+        if self.outbox and not self.serving and not self.to_restore:
+            self._consumer.pause(self._log)
+            for source, offset in self.done.items():
+                self._consumer.seek(source, offset)
+            self._consumer.resume(*self.sources)
+            self.serving = True
+
+    async def log(self, writes: Writes) -> None:
+        assert self.outbox
+        self._position = await self.outbox.send({self._log: [Message(*write) for write in writes.items()]})
+
+    def store(self, writes: Writes) -> None:
+        """Write what `log` has had acknowledged."""
+        now = now_ms()
+        self._state.write(self.number, [(key, record, now) for key, record in writes.items()], self._bookmark())
+
+    def lag(self) -> int:
+        return sum(max((self._consumer.highwater(source) or 0) - done, 0) for source, done in self.done.items())
+
+    async def release(self) -> None:
+        if self.serving:
+            self._consumer.pause(*self.sources)
+        outbox, self.outbox, self.serving = self.outbox, None, False
+        if outbox:
+            await outbox.close()
+
+    def _bookmark(self) -> Bookmark:
+        return Bookmark(self._log_id, {self.number: self._position}, now_ms())
+
+    async def _window_start(self, source: TopicPartition, window: int) -> int:
+        end = (await self._consumer.end_offsets([source]))[source]
+        found = (await self._consumer.offsets_for_times({source: max(now_ms() - window, 0)}))[source]
+        return int(found.offset if found else end)

@@ -1,0 +1,253 @@
+"""The worker's loop: whole fetches through the engine, in an order that loses nothing and applies nothing twice."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Coroutine, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, ProducerFenced, TopicAuthorizationFailedError
+
+from liverecall.events import ledger
+from liverecall.events.settings import EventSettings, HistorySettings
+from liverecall.model.settings import ListSettings
+from liverecall.model.store import ModelStore
+from liverecall.stream import cluster
+from liverecall.stream.clients import Record, now_ms
+from liverecall.stream.engine import Engine
+from liverecall.stream.loader import Loader
+from liverecall.stream.metrics import WorkerMetrics
+from liverecall.stream.partition import Partition
+from liverecall.stream.post import Batch, Post
+from liverecall.stream.settings import EngineSettings, KafkaSettings, WorkerSettings
+from liverecall.stream.state import State
+
+log = logging.getLogger(__name__)
+
+MAX_BATCH = 4096
+_CHORES_EVERY = 1.0  # seconds between commits; what a crash makes a worker read again is recognised and dropped
+_RECLAIM_EVERY = 3600.0  # well inside the day after which a broker forgets an idle producer's epoch
+_SWEEP = 500  # keys looked at for expiry each second, and more under load
+
+
+@dataclass(frozen=True)
+class Setup:
+    models: Path
+    state: Path
+    kafka: KafkaSettings
+    worker: WorkerSettings = field(default_factory=WorkerSettings)
+    history: HistorySettings = field(default_factory=HistorySettings)
+    events: EventSettings = field(default_factory=EventSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    lists: ListSettings = field(default_factory=ListSettings)
+
+
+class Worker:
+    def __init__(self, setup: Setup, metrics: WorkerMetrics) -> None:
+        self.setup, self._metrics, kafka = setup, metrics, setup.kafka
+        self.changelog = cluster.changelog_topic(kafka)
+        self._state = State(setup.state, setup.worker.state_cache_mb)
+        public = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic, kafka.recalls_topic, kafka.rejected_topic)
+        names = filter(None, (*public, kafka.interests_topic, self.changelog, cluster.forward_topic(kafka)))
+        self.topics = cluster.ensure_topics(kafka, names, setup.history.window)
+        self._post = Post(kafka, setup.events, self.topics)
+        self._engine = Engine(setup.history, setup.engine, setup.lists.top_n)
+        store = ModelStore(setup.models)
+        self._loader = Loader(store, self._state, self._engine, setup.lists, kafka, self.topics, metrics)
+        self._lock = asyncio.Lock()  # a batch and a revocation exclude each other
+        self._assignment: set[TopicPartition] | None = None  # a new one, until the loop has taken it up
+        self._partitions: dict[int, Partition] = {}
+        self._owned: list[Partition] = []
+        self._generation = self._unswept = 0
+        self._committed: dict[TopicPartition, int] = {}
+        self._consumer: AIOKafkaConsumer = None
+        self.stopping = False
+
+    async def run(self, consumer: AIOKafkaConsumer) -> None:
+        """Serve until `stopping` is set. Any unexpected error ends this, and with it the process."""
+        self._consumer, next_chores = consumer, 0.0
+        self._loader.start()
+        while not self.stopping:
+            generation = self._generation
+            fetched = await consumer.getmany(timeout_ms=100, max_records=MAX_BATCH)
+            async with self._lock:
+                self._metrics.beat()
+                self._take_version()
+                if self._assignment is not None:
+                    await self._take_assignment()
+                elif generation == self._generation:  # else these were fetched for partitions that have left
+                    await self._take(fetched)
+                for partition in self._owned if self._engine.served else ():
+                    partition.serve_if_restored()
+                if time.monotonic() >= next_chores:
+                    await self._chores()
+                    next_chores = time.monotonic() + _CHORES_EVERY
+        await self.revoked()
+        self._loader.stopping.set()
+
+    async def revoked(self) -> None:
+        async with self._lock:
+            await self._commit()
+            await asyncio.gather(*(partition.release() for partition in self._owned))
+            self._partitions, self._owned, self._committed, self._assignment = {}, [], {}, None
+            self._generation += 1
+            self._metrics.ready = False
+
+    def assigned(self, consumer: AIOKafkaConsumer) -> None:
+        self._assignment = consumer.assignment()
+        self._generation += 1
+        consumer.pause(*self._assignment)
+
+    async def _take(self, fetched: dict[TopicPartition, list[Record]]) -> None:
+        clicks = {}
+        for source, records in fetched.items():
+            if source.topic == self.changelog:
+                self._partitions[source.partition].restore(records)
+            elif self._partitions[source.partition].serving:
+                clicks[source] = records
+        if clicks:
+            await self._process(clicks)
+
+    async def _process(self, fetched: dict[TopicPartition, list[Record]]) -> None:
+        # 1. Decode, and run the engine on the users' records. It drops what a record already holds.
+        began = time.perf_counter()
+        batch = self._post.open(fetched.values())
+        homes, decoded = batch.key_homes(), time.perf_counter()
+        result = self._engine.process(
+            batch.events, lambda keys: self._state.read([(homes[key], key) for key in keys]), self._state.profiles
+        )
+        computed = time.perf_counter()
+        self._post.address(batch, result)
+        writes: dict[int, ledger.Writes] = defaultdict(dict)
+        for key, record in result.writes.items():
+            writes[homes[key]][key] = record
+        # 2. Lists, rejects and forwards go first: until the changelog has an event, a crash repeats them.
+        await self._send(batch)
+        sent, latency = time.perf_counter(), now_ms() - min(records[0].timestamp for records in fetched.values())
+        # 3. Then the changelog, which is the truth; 4. then RocksDB, which is only ever a copy of it.
+        await self._log(writes)
+        self._store(writes)
+        # 5. Only now may these offsets be committed.
+        self._advance(fetched)
+        self._unswept += len(batch.events)
+        result.seconds |= {"decode": decoded - began, "send": sent - computed, "write": time.perf_counter() - sent}
+        self._metrics.count(batch, result, self._engine, latency / 1000)
+
+    async def _send(self, batch: Batch) -> None:
+        senders = {number: self._partitions[number].outbox for number in batch.letters}
+        await self._unless_fenced({n: outbox.send(batch.letters[n]) for n, outbox in senders.items() if outbox})
+
+    async def _log(self, writes: dict[int, ledger.Writes]) -> None:
+        await self._unless_fenced({part.number: part.log(writes[part.number]) for part in self._serving(writes)})
+
+    def _store(self, writes: dict[int, ledger.Writes]) -> None:
+        for partition in self._serving(writes):
+            partition.store(writes[partition.number])
+
+    def _advance(self, fetched: dict[TopicPartition, list[Record]]) -> None:
+        for source, records in fetched.items():
+            if (partition := self._partitions[source.partition]).serving:
+                partition.done[source] = records[-1].offset + 1
+
+    def _serving(self, numbers: Iterable[int]) -> list[Partition]:
+        return [part for part in self._owned if part.serving and part.number in numbers]
+
+    async def _unless_fenced(self, sends: dict[int, Coroutine[Any, Any, object]]) -> None:
+        """Await the partitions' sends. One that a newer owner has claimed is given up; the others go on."""
+        for number, outcome in zip(sends, await asyncio.gather(*sends.values(), return_exceptions=True)):
+            if isinstance(outcome, ProducerFenced):
+                log.warning("Partition %d has a newer owner, so this worker's writes to it were refused", number)
+                self._metrics.fenced.inc()
+                await self._partitions[number].release()
+                self._forget_cache()
+            elif isinstance(outcome, BaseException):
+                raise outcome
+
+    def _take_version(self) -> None:
+        if self._loader.failure:
+            raise self._loader.failure
+        if (ready := self._loader.ready) and ready[0] is not self._engine.served:
+            if not self._engine.served or self._engine.served.index.weights is not ready[0].index.weights:
+                log.info("Serving %s", ready[0].name)
+            self._engine.switch(*ready)
+            self._metrics.serving(ready[0])
+
+    async def _take_assignment(self) -> None:
+        assignment, self._assignment = self._assignment or set(), None
+        self._check_partitions()
+        kafka, changelog = self.setup.kafka, self.topics[self.changelog]
+        numbers = {source.partition for source in assignment if source.topic == self.changelog}
+        self._partitions = {n: Partition(n, self._consumer, self._state, kafka, changelog) for n in numbers}
+        self._owned = [part for part in self._partitions.values() if part.sources[0] in assignment]
+        self._state.keep_only(numbers)
+        self._forget_cache()
+        standbys = [part for part in self._partitions.values() if part not in self._owned]
+        log.info("Assigned %d partitions, and %d as standby", len(self._owned), len(standbys))
+        await self._claim(self._owned)
+        await asyncio.gather(*(part.follow() for part in standbys))
+
+    async def _claim(self, partitions: list[Partition]) -> None:
+        await asyncio.gather(*map(self._claim_one, partitions))
+
+    async def _claim_one(self, partition: Partition) -> None:
+        try:
+            await partition.claim(self.setup.history.window)
+        except ProducerFenced:  # claimed by another in the meantime; the next commit shows whose it is
+            await partition.release()
+
+    def _forget_cache(self) -> None:
+        if self._engine.runner:
+            self._engine.runner.clear()
+
+    async def _chores(self) -> None:
+        self._check_partitions()
+        old = time.monotonic() - _RECLAIM_EVERY
+        unclaimed = [part for part in self._owned if not part.outbox or (part.serving and part.claimed_at < old)]
+        # A commit only succeeds for a member of the group, so a deposed worker does not claim its way back.
+        if await self._commit(always=bool(unclaimed)):
+            await self._claim(unclaimed)
+        await self._expire()
+        metrics, serving = self._metrics, [part for part in self._owned if part.serving]
+        metrics.ready = self._generation > 0 and bool(self._engine.served) and len(serving) == len(self._owned)
+        metrics.partitions.set(len(serving))
+        metrics.lag.set(sum(part.lag() for part in serving))
+        metrics.recovery.set(sum(part.to_restore for part in self._owned))
+        metrics.state_bytes.set(sum(map(self._state.measure, ("total-sst-files-size", "size-all-mem-tables"))))
+
+    async def _commit(self, always: bool = False) -> bool:
+        offsets = {source: offset for part in self._owned for source, offset in part.done.items()}
+        if not offsets or (offsets == self._committed and not always):
+            return always
+        try:
+            await self._consumer.commit(offsets)
+        except (GroupAuthorizationFailedError, TopicAuthorizationFailedError):
+            raise
+        except KafkaError as error:
+            log.info("Offsets were not committed (%s); the next owner recognises the events", type(error).__name__)
+            return False
+        self._committed = offsets
+        return True
+
+    async def _expire(self) -> None:
+        """Remove records, and their lists, that nothing has been written to for a whole window."""
+        history = self.setup.history
+        stale = self._state.sweep(_SWEEP + self._unswept // 16, now_ms() - history.window - history.session_gap)
+        self._unswept, batch = 0, Batch()
+        writes = {part.number: dict.fromkeys(stale[part.number]) for part in self._serving(stale)}
+        for number, keys in writes.items():
+            batch.homes |= {key[1:].decode(): number for key in keys if key[:1] == ledger.USER}
+            self._metrics.expired.inc(len(keys))
+        self._post.erase(batch, list(batch.homes))
+        await self._send(batch)
+        await self._log(writes)
+        self._store(writes)
+
+    def _check_partitions(self) -> None:
+        kafka = self.setup.kafka
+        before = self.topics[kafka.clicks_topic].partitions
+        if (now := len(self._consumer.partitions_for_topic(kafka.clicks_topic) or ())) > before:
+            raise cluster.repartitioned(kafka, now, before)

@@ -1,0 +1,144 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from liverecall.errors import StateError
+from liverecall.events import ledger
+from liverecall.events.event import Click, Event
+from liverecall.events.history import UNCHANGED, History, Outcome, Rules
+from liverecall.events.settings import HistorySettings
+from tests.support import click
+
+DAY = 86_400
+
+
+def history_of(events, **settings):
+    rules, history = Rules(HistorySettings(**settings)), History.decode(None)
+    return history, [rules.apply(history, event) for event in events]
+
+
+def parts(history):
+    items = [held.item for held in history.clicks]
+    return items[: history.start], items[history.start :]
+
+
+@pytest.mark.parametrize(
+    ("second", "shared"),
+    [
+        (click("u", "b", 599), True),
+        (click("u", "b", 600), False),
+        (click("u", "b", 5000, session="s"), True),
+        (click("u", "b", 5000, session="t"), False),
+        (click("u", "b", 30, session="t"), True),
+    ],
+)
+def test_clicks_share_a_session_by_id_or_by_being_under_ten_minutes_apart(second, shared):
+    history, _ = history_of([click("u", "a", session="s"), second])
+    assert parts(history) == (([], ["a", "b"]) if shared else (["a"], ["b"]))
+
+
+def test_the_51st_click_opens_a_session():
+    history, _ = history_of([click("u", str(n), n) for n in range(51)])
+    assert (history.start, parts(history)[1]) == (50, ["50"])
+
+
+def test_the_long_term_part_is_the_seven_days_before_the_sessions_start():
+    events = [click("u", "gone", -1), click("u", "kept", attributes="brand=x"), click("u", "a", 7 * DAY), click("u", "b", 7 * DAY + 500)]
+    history, _ = history_of(events)
+    assert parts(history) == (["kept"], ["a", "b"])
+    assert history.attribute_sets() == {"item_id": ["kept"], "brand": ["x"]}
+
+
+def test_a_late_click_takes_its_place_and_can_join_two_sessions():
+    history, outcomes = history_of([click("u", "a"), click("u", "c", 1000), click("u", "b", 500)])
+    assert (parts(history), outcomes[-1]) == (([], ["a", "b", "c"]), Outcome.LATE)
+
+
+def test_a_click_older_than_a_full_record_is_too_late():
+    events = [click("u", str(n), n * 1000) for n in range(5)]
+    assert history_of([*events, click("u", "old", 1)], history_max=2)[1][-1] is Outcome.TOO_LATE
+
+
+@pytest.mark.parametrize(
+    ("again", "counts"),
+    [(click("u", "a"), False), (click("u", "b", 9, id="e1"), False), (click("u", "a", 1), True), (click("u", "a", type="buy"), True)],
+)
+def test_a_resend_has_the_same_id_or_the_same_item_type_and_time(again, counts):
+    assert len(history_of([click("u", "a", id="e1"), again])[0].clicks) == 1 + counts
+
+
+def test_types_are_ignored_hide_items_or_count_as_the_settings_say():
+    events = [click("u", "a", type="impression"), click("u", "b", 1, type="dislike"), click("u", "c", 2, type="view")]
+    history, _ = history_of(events)
+    assert (parts(history)[1], history.hidden) == (["c"], ["b"])
+    assert parts(history_of(events, count_types="impression")[0])[1] == ["a"]
+
+
+def test_forgetting_leaves_only_a_hashed_marker_that_turns_resends_away():
+    history, _ = history_of([click("alice", "secret"), click("alice", "", 5, type="forget")])
+    memory = ledger.MemoryLedger()
+    memory.write(ledger.save("alice", history), 0)
+    assert b"alice" not in (stored := repr(memory.records).encode())
+    assert b"secret" not in stored
+    rules, again = Rules(HistorySettings()), ledger.load(["alice"], memory.read)["alice"]
+    assert rules.apply(again, click("alice", "secret")) is Outcome.TOO_LATE
+    assert rules.apply(again, click("alice", "new", 6)) is Outcome.OPENED
+
+
+def test_a_bot_cannot_grow_its_record():
+    history, _ = history_of([click("bot", str(n), n / 100) for n in range(20_000)])
+    assert len(history.clicks) == 256 + 50
+
+
+gaps = st.lists(st.sampled_from([0, 1, 599, 600, 3 * DAY, 8 * DAY]), min_size=1, max_size=40)
+SMALL = {"session_max": 3, "history_max": 4}
+
+
+def timeline(spans):
+    return [click("u", str(n), sum(spans[: n + 1])) for n in range(len(spans))]
+
+
+@given(gaps)
+def test_a_trimmed_record_equals_the_rules_applied_to_the_whole_past(spans):
+    clicks, start = [event.click for event in timeline(spans)], 0
+    for n in range(1, len(clicks)):
+        if spans[n] >= 600 or n - start == 3:
+            start = n
+    long = [held for held in clicks[:start] if held.time >= clicks[start].time - 7 * DAY * 1000][-4:]
+    history, _ = history_of(timeline(spans), **SMALL)
+    assert (history.clicks, history.start) == (long + clicks[start:], len(long))
+
+
+@given(st.permutations(range(12)), st.lists(st.sampled_from([1, 599, 600, 5000]), min_size=12, max_size=12))
+def test_arrival_order_does_not_matter(order, spans):
+    events = timeline(spans)
+    assert history_of([events[n] for n in order], session_max=3)[0] == history_of(events, session_max=3)[0]
+
+
+@given(gaps, st.data())
+def test_reading_a_topic_again_from_any_offset_changes_nothing(spans, data):
+    events = data.draw(st.permutations(timeline(spans)))
+    kinds = data.draw(st.lists(st.sampled_from(["", "", "", "", "dislike", "forget"]), min_size=len(events), max_size=len(events)))
+    events = [
+        Event("u", Click(e.click.time, e.click.item, type=kind), 0, offset)
+        for offset, (e, kind) in enumerate(zip(events, kinds))
+    ]
+    again = events[data.draw(st.integers(0, len(events) - 1)) :]
+    history, outcomes = history_of(events + again, **SMALL)
+    assert history == history_of(events, **SMALL)[0]
+    assert set(outcomes[len(events) :]) <= UNCHANGED
+
+
+@given(st.integers(0, 60), st.binary(min_size=1, max_size=6))
+def test_a_damaged_record_is_refused_or_usable(place, noise):
+    record = history_of([click("u", "a", session="s"), click("u", "b", 900)])[0].encode()
+    with suppress(StateError):
+        history = History.decode(record[:place] + noise + record[place + len(noise) :])
+        assert Rules(HistorySettings()).apply(history, click("u", "c", 450)) in Outcome
+
+
+def test_a_record_of_a_later_format_is_refused():
+    with pytest.raises(StateError, match="format 2"):
+        History.decode(History(2).encode())

@@ -1,0 +1,92 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from liverecall.errors import InvalidEventError, SettingsError
+from liverecall.events.event import Click, Event
+from liverecall.events.history import FORMAT, History
+from liverecall.events.settings import EventSettings
+from liverecall.events.wire import EventDecoder, decode_description, encode_event
+from tests.support import NOW
+
+
+def decode(message, **settings):
+    value = json.dumps({"user_id": "u", "item_id": "i"} | message).encode() if isinstance(message, dict) else message
+    return EventDecoder(EventSettings(**settings)).decode(value, NOW, -1, -1)
+
+
+def test_a_full_event_is_read_and_unknown_fields_are_ignored():
+    message = {"user_id": 42, "session_id": 7, "event_id": "e", "event_type": "Buy", "other": [1]}
+    event = decode(message | {"item": {"Brand": "acme", "tags": ["b", 1.0], "none": None}, "user": {"vip": True}})
+    assert event == Event("42", Click(NOW, "i", "7", "vip=true", "brand=acme\ntags=1\ntags=b", "buy", "e"))
+
+
+@pytest.mark.parametrize(
+    "time", [1507680000, 1507680000.0, "1507680000", 1507680000000, 1507680000000000, "2017-10-11", "2017-10-11T02:00:00+02:00"]
+)
+def test_every_spelling_of_a_time_means_the_same(time):
+    assert decode({"timestamp": time}).click.time == 1507680000000
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        (None, "tombstone"),
+        (b"{", "truncated"),
+        (b'{"user_id": "\xff", "item_id": "i"}', "utf-8"),
+        (b"[]", "object"),
+        (b'{"user_id": "u"}', "item_id"),
+        ({"user_id": " "}, "user_id"),
+        ({"user_id": 1.5}, "user_id"),
+        ({"item_id": True}, "item_id"),
+        ({"item_id": "é" * 129}, "256 bytes"),
+        ({"timestamp": "soon"}, "ISO 8601"),
+        ({"timestamp": "nan"}, "1970"),
+        ({"timestamp": -5}, "1970"),
+        ({"timestamp": NOW + 90_000_000}, "ahead"),
+        ({"item": {"a": {"b": 1}}}, "scalar"),
+        ({"item": 3}, "object"),
+        ({"user": {str(n): n for n in range(65)}}, "64 values"),
+        ({"padding": "x" * 70_000}, "larger"),
+        pytest.param(b'{"user_id":"u","item_id":"i","x":' + b"[" * 30_000 + b"]" * 30_000 + b"}", "nested", id="deep"),
+    ],
+)
+def test_an_unreadable_event_is_refused_with_its_reason(message, reason):
+    with pytest.raises(InvalidEventError, match=reason):
+        decode(message)
+
+
+def test_forget_needs_no_item():
+    assert decode(b'{"user_id": "u", "event_type": "forget"}').click.type == "forget"
+
+
+def test_nested_paths_map_a_segment_event():
+    paths = "user_id=userId,user_id=anonymousId,item_id=properties.products.0.sku,item.brand=properties.brand"
+    message = b'{"userId": null, "anonymousId": "a1", "user": 5, "properties": {"brand": "x", "products": [{"sku": 9}]}}'
+    assert decode(message, field=f"{paths},user.plan=traits.plan") == Event("a1", Click(NOW, "9", attributes="brand=x"))
+    with pytest.raises(SettingsError, match="sku"):
+        decode({}, field="sku=properties.sku")
+
+
+@pytest.mark.parametrize("sent", [Click(NOW, "i"), Click(1500, "i", "s", "a=1", "b=2\nb=3", "buy", "e")])
+def test_an_encoded_event_reads_back_the_same(sent):
+    assert decode(encode_event(Event("u", sent))) == Event("u", sent)
+
+
+def test_a_tombstone_describes_an_unavailable_item():
+    assert decode_description(b"i", None) == ("i", "", False)
+    assert decode_description(b"i", b'{"attributes": {"a": 1}}') == ("i", "a=1", True)
+
+
+values = st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | st.text(), lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=6)
+fields = st.sampled_from(["user_id", "item_id", "timestamp", "session_id", "event_type", "item", "user"])
+
+
+@given(st.binary() | st.dictionaries(fields, values, max_size=3), st.sampled_from(["", "item.a=user.0"]))
+def test_any_message_is_refused_or_can_be_stored(message, field):
+    with suppress(InvalidEventError):
+        history = History(FORMAT, [decode(message, field=field).click])
+        assert History.decode(history.encode()) == history

@@ -1,0 +1,110 @@
+"""The contract that every tower keeps."""
+
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from liverecall.events.history import History, Rules
+from liverecall.events.settings import HistorySettings
+from liverecall.model.features import Stretch
+from liverecall.model.script import export
+from liverecall.model.store import ModelStore
+from liverecall.model.towers import TOWERS
+from liverecall.stream.runner import Request, Runner
+from tests.support import ITEMS, SHOP, Desk, click, learner_of, recipe, recompute, shoppers, version_of
+
+VARIANTS = {name: (name, {}) for name in TOWERS}
+VARIANTS |= {"lsmnet-l": ("lsmnet", {"long_term": False}), "lsmnet-g": ("lsmnet", {"graph": False})}
+SMALL = HistorySettings(session_max=5, history_max=7)
+pytestmark = pytest.mark.parametrize("name", VARIANTS)
+
+
+@cache
+def trained(name):
+    tower, shape = VARIANTS[name]
+    return version_of(learner_of(shoppers(400), recipe(tower, shape=shape, epochs=3, learning_rate=0.01)))
+
+
+@cache
+def desk_of(name):
+    return Desk(trained(name), SMALL)
+
+
+def clicks(items):
+    return [click("u", item).click for item in items]
+
+
+def test_a_planted_answer_is_learned(name):
+    desk = Desk(trained(name))
+    for category in ("coffee", "garden"):
+        listed = desk.items(*(click(category, SHOP.shelves[category, brand][0], n) for n, brand in enumerate(SHOP.brands[:3])))
+        assert sum(category in SHOP.attributes[item] for item in listed[:20]) >= 15  # chance gives 2.5
+
+
+def test_a_first_click_on_an_unknown_item_gets_a_full_list(name):
+    result = Desk(trained(name)).process([click("u", "unheard of", attributes="colour=new", profile="a=b", type="odd")])
+    assert np.isfinite(result.interests).all()
+    assert len(set(result.recalls[0].item_ids)) == 50
+
+
+def test_no_position_sees_what_follows_it(name):
+    network = trained(name).weights.network
+    one, other = (recompute(network, Stretch(clicks(ITEMS[:3]), clicks([*ITEMS[50:54], last]))) for last in ITEMS[100::100][:2])
+    np.testing.assert_allclose(one[:-1], other[:-1], atol=1e-5)
+    assert np.abs(one[-1] - other[-1]).max() > 1e-3
+
+
+def test_padding_changes_nothing(name):
+    network, chance = trained(name).weights.network, random.Random(0)
+    stretches = [Stretch(clicks(chance.sample(ITEMS, long)), clicks(chance.sample(ITEMS, 3))) for long in (0, 1, 40, 5)]
+    together = Runner(network, 50, 1 << 22).interests([Request(str(n), s, 0, 0) for n, s in enumerate(stretches)])
+    np.testing.assert_allclose(together, np.concatenate([recompute(network, s) for s in stretches]), atol=2e-4)
+
+
+steps = st.tuples(
+    st.sampled_from("abc"),
+    st.sampled_from([*ITEMS[::40], "unknown"]),
+    st.sampled_from([1, 1, 1, 1, 1, 0, 700, -30, 700_000]),
+    st.sampled_from(["", "", "brand=Elm"]),
+    st.sampled_from([False, False, True]),
+)
+
+
+@settings(max_examples=25)
+@given(st.lists(steps, min_size=12, max_size=45), st.sampled_from([1, 2, 100]))
+def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_cached(name, plan, slots):
+    desk, rules, network = desk_of(name), Rules(SMALL), trained(name).weights.network
+    desk.ledger.records.clear()
+    desk.engine.runner.resize(slots)
+    histories, expected, batch, time = {user: History.decode(None) for user in "abc"}, {}, [], 0
+    for place, (user, item, gap, attributes, cut) in enumerate(plan):
+        batch.append(event := click(user, item, time := time + gap, attributes=attributes))
+        rules.apply(histories[user], event)
+        expected[id(event)] = recompute(network, Stretch.of(histories[user], rules, ""))[-1]
+        if cut or place == len(plan) - 1:
+            result = desk.process(batch)
+            for answered, interests in zip(result.answered, result.interests):
+                np.testing.assert_allclose(interests, expected[id(answered)], atol=2e-4)
+            batch = []
+
+
+def test_saved_equals_loaded(name, tmp_path):
+    version, store, events = trained(name), ModelStore(tmp_path), shoppers(5, seed=9)
+    store.publish(version.weights, version.refresh, keep=2)
+    before, after = (Desk(one).process(events).recalls for one in (version, store.require()))
+    assert [(r.item_ids, r.scores) for r in before] == [(r.item_ids, r.scores) for r in after]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("long", [0, 4])
+def test_the_exported_tower_gives_the_same_interests(name, long, tmp_path):
+    network = trained(name).weights.network
+    export(network, tmp_path / "tower.pt")
+    rows = [torch.from_numpy(network.catalogue.items.find(items)) for items in (ITEMS[:long][::-1], ITEMS[60:63], [])]
+    expected = recompute(network, Stretch(clicks(ITEMS[:long]), clicks(ITEMS[60:63])))[-1]
+    np.testing.assert_allclose(torch.jit.load(tmp_path / "tower.pt")(*rows).detach(), expected, atol=2e-4)

@@ -1,0 +1,108 @@
+import random
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from kafka.partitioner import murmur2
+
+from liverecall.events.history import History, Rules
+from liverecall.events.settings import HistorySettings
+from liverecall.model.settings import ListSettings
+from liverecall.stream.explain import explain
+from liverecall.stream.placement import homes
+from tests.support import ITEMS, SHOP, Desk, click, shoppers
+
+
+def count(items, attribute):
+    return sum(attribute in SHOP.attributes[item].split("\n") for item in items)
+
+
+def test_a_user_with_two_interests_gets_items_of_both(version):
+    visit = [SHOP.shelves[category, "Elm"][n] for n in range(2) for category in ("coffee", "cycling")]
+    listed = Desk(version).items(*(click("u", item, n) for n, item in enumerate(visit)))
+    assert min(count(listed, "category=coffee"), count(listed, "category=cycling")) >= 15
+
+
+@pytest.mark.parametrize("brand", ["Alder", "Hazel"])
+def test_a_long_term_brand_preference_shows_in_a_new_session(version, brand):
+    past = [click("u", SHOP.shelves[category, brand][0], n * 1000) for n, category in enumerate(SHOP.categories[2:])]
+    now = click("u", SHOP.shelves["coffee", "Birch"][0], 86_400)
+    with_past, without = Desk(version).items(*past, now)[:8], Desk(version).items(now)[:8]
+    assert count(with_past, f"brand={brand}") >= 5 > 2 >= count(without, f"brand={brand}")
+
+
+@pytest.mark.parametrize(("scope", "left_out"), [("window", {0, 1}), ("session", {1}), ("none", set())])
+def test_exclude_seen_leaves_out_what_it_says(version, scope, left_out):
+    desk = Desk(version, HistorySettings(exclude_seen=scope), ListSettings(top_n=1000))
+    listed = desk.items(click("u", ITEMS[0]), click("u", ITEMS[1], 5000))
+    assert set(ITEMS) - set(listed) == {ITEMS[n] for n in left_out}
+
+
+def test_a_dislike_only_removes_its_item_even_as_a_first_event(version):
+    desk = Desk(version)
+    before = desk.items(click("u", ITEMS[0]))
+    assert desk.items(click("u", before[0], 1, type="dislike"))[:49] == before[1:]
+    assert len(desk.items(click("v", ITEMS[0], type="dislike"))) == 50
+
+
+def test_latest_gives_each_users_last_list_of_every(version):
+    events = shoppers(30, seed=5)
+    every = {recall.user_id: recall for recall in Desk(version).process(events).recalls}
+    latest = Desk(version, publish="latest").process(events).recalls
+    assert len(latest) == len(every)
+    for recall in latest:
+        assert recall.event == every[recall.user_id].event
+        assert recall.scores == pytest.approx(every[recall.user_id].scores, abs=0.002)
+
+
+def test_a_refresh_keeps_the_cache_and_new_weights_or_a_new_profile_do_not(trained):
+    desk = Desk(version := trained.require())
+    changes = [
+        lambda: None,
+        lambda: desk.serve(replace(version, name="refreshed")),
+        lambda: desk.serve(trained.require()),
+        lambda: desk.profiles.update(u="plan=gold"),
+        lambda: None,
+    ]
+    hits = []
+    for n, change in enumerate(changes):
+        change()
+        desk.process([click("u", ITEMS[n], n)])
+        hits.append(desk.engine.runner.hits)
+    assert hits == [0, 1, 1, 1, 2]
+
+
+def test_the_cache_is_bounded(version):
+    desk = Desk(version, cache_mb=1)
+    assert len(desk.process([click(str(n), ITEMS[0]) for n in range(500)]).recalls) == 500
+    assert len(desk.engine.runner._held) < 100
+
+
+def test_forgetting_drops_the_users_lists_record_and_cache(version):
+    desk = Desk(version)
+    desk.process([click("u", ITEMS[0])])
+    result = desk.process([click("u", ITEMS[1], 1), click("u", "", 2, type="forget")])
+    assert (result.forgotten, result.recalls, result.writes[b"uu"]) == (["u"], [], None)
+    assert not desk.engine.runner._held
+
+
+def test_an_explanation_is_of_the_list_that_was_served(version):
+    desk = Desk(version)
+    served = desk.process([click("u", ITEMS[n], n * 400 * n) for n in range(4)] + [click("u", ITEMS[9], 3601)]).recalls[-1]
+    history = History.decode(desk.ledger.read([b"uu"])[0])
+    why = explain("u", history, "", version, desk.shelf, Rules(HistorySettings()), 50)
+    assert [reason.item for reason in why.reasons] == served.item_ids
+    assert [reason.affinity + reason.popularity for reason in why.reasons] == pytest.approx(served.scores, abs=0.002)
+    assert why.attention.sum(axis=1) == pytest.approx([1] * 4)
+
+
+def test_users_are_placed_as_kafkas_clients_place_keys():
+    keys = [random.Random(n).randbytes(n % 40) for n in range(300)]
+    assert homes(keys, 12) == [(murmur2(key) & 0x7FFFFFFF) % 12 for key in keys]
+
+
+def test_replay_loads_no_kafka_client_and_help_loads_no_torch():
+    check = "import sys, liverecall.{}; assert not {{'faust', 'kafka', {!r}}} & set(sys.modules)"
+    for module, banned in (("replay.in_time_order", "aiokafka"), ("cli.main", "torch")):
+        assert subprocess.run([sys.executable, "-c", check.format(module, banned)]).returncode == 0

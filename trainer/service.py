@@ -1,0 +1,167 @@
+"""`liverecall trainer`: the topics into a learner, and the schedule on the wall clock."""
+
+import logging
+import threading
+from contextlib import ExitStack, closing, suppress
+
+from prometheus_client import Counter, Gauge
+
+from liverecall.errors import InvalidEventError, ModelStoreError
+from liverecall.events.event import FORGET
+from liverecall.events.settings import EventSettings
+from liverecall.events.wire import EventDecoder, encode
+from liverecall.model.index import Index
+from liverecall.model.settings import ListSettings
+from liverecall.model.shelf import Shelf
+from liverecall.model.store import ModelStore
+from liverecall.model.version import Weights
+from liverecall.stream import clients, cluster
+from liverecall.stream.clients import Follower, Record, descriptions, now_ms
+from liverecall.stream.engine import Served, fallback
+from liverecall.stream.monitoring import Monitor
+from liverecall.stream.settings import KafkaSettings
+from liverecall.trainer import checkpoint
+from liverecall.trainer.learner import Learner, Recipe
+from liverecall.trainer.schedule import Schedule, Update
+
+log = logging.getLogger(__name__)
+
+
+class TrainerMetrics(Monitor):
+    def __init__(self) -> None:
+        super().__init__(patience=3600)  # the first round on a long backlog is the slowest step
+
+        def gauge(name: str, about: str, *labels: str) -> Gauge:
+            return Gauge(f"liverecall_trainer_{name}", about, labels, registry=self.registry)
+
+        self.events = gauge("events", "Clicks taken in since training began.")
+        self.round = gauge("round_seconds", "How long the last round took.")
+        self.validation = gauge("validation", "The newest weights' figures on held-out users.", "figure")
+        self.recall = gauge("index_recall", "The share of exact search's lists that the newest index finds.")
+        self.items = gauge("catalogue_items", "Items in the catalogue.")
+        self.half_life = gauge("half_life_seconds", "The median half-life of popularity.")
+        self.withheld = Counter(
+            "liverecall_trainer_withheld", "Weights that were not published.", ["reason"], registry=self.registry
+        )
+        for reason in ("worse", "not_finite"):
+            self.withheld.labels(reason)
+
+    def count(self, update: Update, learner: Learner) -> None:
+        self.items.set(len(learner.catalogue.items.rows))
+        self.half_life.set(learner.popularity.half_life / 1000)
+        if update.round_seconds is not None:
+            self.round.set(update.round_seconds)
+        if update.withheld:
+            self.withheld.labels(update.withheld).inc()
+        if update.weights:
+            for figure, value in update.weights.record.validation.items():
+                self.validation.labels(figure).set(value)
+            if update.weights.record.index_recall is not None:
+                self.recall.set(update.weights.record.index_recall)
+
+
+class Trainer:
+    def __init__(
+        self,
+        store: ModelStore,
+        recipe: Recipe,
+        kafka: KafkaSettings,
+        events: EventSettings,
+        lists: ListSettings,
+        metrics: TrainerMetrics,
+    ) -> None:
+        self._store, self._recipe, self._kafka, self._metrics = store, recipe, kafka, metrics
+        self._decoder, self._shelf, self._top_n = EventDecoder(events), Shelf(lists), lists.top_n
+        self.stopping = threading.Event()
+
+    def run(self) -> None:
+        kafka, window = self._kafka, self._recipe.history.window
+        with self._store.training(), cluster.talking(kafka), ExitStack() as stack:
+            self._resume()
+            names = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic)
+            topics, marks = cluster.ensure_topics(kafka, (*names, kafka.fallback_topic), window), self._reading.bookmarks
+            clicks, items, users = (stack.enter_context(closing(follower)) for follower in (
+                Follower(kafka, topics[names[0]], marks.get(names[0]), since=max(now_ms() - window, 0)),
+                Follower(kafka, topics[names[1]]),  # from its start each time, since the shelf is not saved
+                Follower(kafka, topics[names[2]], marks.get(names[2])),
+            ))
+            self._reading.bookmarks = {names[0]: clicks.bookmark, names[2]: users.bookmark}
+            self._sender = stack.enter_context(closing(clients.producer(kafka)))
+            self._describe(list(items.backlog()), list(users.backlog()))
+            log.info("Training on %s, with %s clicks taken in so far", names[0], f"{self._learner.events:,}")
+            self._metrics.ready, next_save = True, now_ms() + self._recipe.schedule.retrain_every
+            while not self.stopping.is_set():
+                self._metrics.beat()
+                self._describe(items.poll(0.01), users.poll(0.01))
+                self._observe(clicks.poll(0.1))
+                # On a backlog, popularity is that of the past: publish only if there is no model at all.
+                update = self._schedule.tick(now_ms()) if clicks.caught_up or not self._schedule.serving else None
+                if update:
+                    self._publish(update)
+                trained = update and update.round_seconds is not None
+                if (trained or now_ms() >= next_save) and not self._learner.moments:
+                    checkpoint.save(self._store.folder, self._learner, self._reading)
+                    next_save = now_ms() + self._recipe.schedule.retrain_every
+            if not self._learner.moments:
+                checkpoint.save(self._store.folder, self._learner, self._reading)
+
+    def _resume(self) -> None:
+        serving = self._serving(None)
+        try:
+            resumed = checkpoint.load(self._store.folder, self._recipe)
+        except ModelStoreError as error:
+            log.error("%s; going on from the serving weights", error)
+            resumed = None
+        if resumed:
+            self._learner, self._reading = resumed
+        else:
+            self._learner = Learner(self._recipe, serving.network.snapshot() if serving else None)
+            self._reading = checkpoint.Reading()
+            if serving:
+                self._learner.take_over(serving)
+        stored = self._learner.network.settings
+        for name in self._recipe.tower.model_fields_set:
+            if getattr(self._recipe.tower, name) != getattr(stored, name):
+                log.warning("%s stays %s as in the store: only `train` changes it", name, getattr(stored, name))
+        self._schedule = Schedule(self._learner, serving, now_ms())
+
+    def _serving(self, held: Weights | None) -> Weights | None:
+        """The weights that the store points to, which a rollback may have changed. `held` if they are damaged."""
+        try:
+            pointer = self._store.pointer()
+            if not pointer:
+                return None
+            return held if held and held.name == pointer.weights else self._store.load_weights(pointer.weights)
+        except ModelStoreError as error:
+            log.error("%s", error)
+            return held
+
+    def _describe(self, items: list[Record], users: list[Record]) -> None:
+        for description in descriptions(items):
+            self._learner.describe(*description)
+            self._shelf.describe(*description)
+        for user, profile, _ in descriptions(users):
+            self._learner.collector.describe(user, profile)
+
+    def _observe(self, records: list[Record]) -> None:
+        events = []
+        for record in records:
+            with suppress(InvalidEventError):  # the workers report it
+                events.append(self._decoder.decode(record.value, record.timestamp, record.partition, record.offset))
+        skip = self._reading.skip_until
+        self._learner.observe([event for event in events if event.click.time > skip or event.click.type == FORGET])
+        self._metrics.events.set(self._learner.events)
+
+    def _publish(self, update: Update) -> None:
+        schedule, keep = self._schedule, self._recipe.schedule.keep_weights
+        if update.weights:
+            log.info("New weights, after a round of %.1f s", update.round_seconds)
+        self._metrics.count(update, self._learner)
+        pinned = self._store.pinned
+        if not (serving := update.weights if update.weights and not pinned else self._serving(schedule.serving)):
+            return
+        refresh = schedule.refresh_for(serving)
+        pointer = self._store.publish(update.weights, refresh, keep)
+        served = Served(pointer.name, Index(serving, refresh, self._shelf))
+        sent = self._sender.send(self._kafka.fallback_topic, encode(fallback(served, self._top_n)), b"fallback")
+        sent.add_errback(lambda error: log.warning("The fallback list was not sent: %s", error))
