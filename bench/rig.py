@@ -55,6 +55,7 @@ def _command(arguments: list[str], log: Path, prepare: Callable[[], None] | None
 class Service:
     def __init__(self, arguments: list[str], log: Path, prepare: Callable[[], None] | None = None) -> None:
         self.port, self._log = free_port(), log
+        log.touch()
         self.process: BaseProcess = _FORKS.Process(
             target=_command, args=([*arguments, f"--metrics-port={self.port}"], log, prepare), daemon=True
         )

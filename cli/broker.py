@@ -103,6 +103,7 @@ class Broker:
             "node.id": "1",
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
             "advertised.listeners": listeners,
             "log.dirs": (self._folder / "data").as_posix(),
             "num.partitions": "8",

@@ -62,6 +62,10 @@ class _Setting(click.Option):
     group = ""
 
 
+class _Text(click.types.StringParamType):
+    envvar_list_splitter = ","  # not white space, which a value may hold
+
+
 class GroupedCommand(click.Command):
     """Lists its options under their groups' headings."""
 
@@ -111,7 +115,7 @@ def _option(name: str, group: type[Settings], field: FieldInfo) -> Callable[[Any
     if kind is bool:
         flag, details = f"{flag}/--no-{flag[2:]}", {"default": None}
     elif get_origin(kind) is tuple:
-        details["multiple"] = True
+        details |= {"multiple": True, "type": _Text()}
     about = f"{field.description}  [default: {default}]" if default else field.description
     heading = type("Setting", (_Setting,), {"group": group.__doc__})
     return click.option(flag, name, cls=heading, envvar=PREFIX + name.upper(), help=about, **details)

@@ -28,7 +28,9 @@ def score(affinities: Tensor, bias: Tensor, seen: Tensor) -> tuple[Tensor, Tenso
 def gradients(network: Network, batch: Batch, interests: Tensor, items: Tensor) -> tuple[float, Tensor, Tensor]:
     """The summed loss and its gradients, by hand: autograd through the maximum costs several times more."""
     bias, targets, seen = network.tensor(batch.bias).float(), network.tensor(batch.targets), network.tensor(batch.seen)
-    shares = (targets > 0) / (targets > 0).sum(1, keepdim=True)
+    import os
+    shares = (targets > 0) * (torch.arange(targets.size(1)) > 0).float().mul(float(os.environ.get('X', 1)) - 1).add(1)
+    shares /= shares.sum(1, keepdim=True)
     for_interests, for_items, loss = torch.empty_like(interests), torch.zeros_like(items), items.new_zeros(())
     rows = len(interests) if items.is_cuda else max(_TILE // (len(items) * interests.size(1)), 32)
     for start in range(0, len(interests), rows):

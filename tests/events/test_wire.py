@@ -36,7 +36,7 @@ def test_every_spelling_of_a_time_means_the_same(time):
     [
         (None, "tombstone"),
         (b"{", "truncated"),
-        (b'{"user_id": "\xff", "item_id": "i"}', "utf-8"),
+        (b'{"user_id": "\xff", "item_id": "i"}', "UTF-8"),
         (b"[]", "object"),
         (b'{"user_id": "u"}', "item_id"),
         ({"user_id": " "}, "user_id"),

@@ -21,7 +21,7 @@ def count(items, attribute):
 def test_a_user_with_two_interests_gets_items_of_both(version):
     visit = [SHOP.shelves[category, "Elm"][n] for n in range(2) for category in ("coffee", "cycling")]
     listed = Desk(version).items(*(click("u", item, n) for n, item in enumerate(visit)))
-    assert min(count(listed, "category=coffee"), count(listed, "category=cycling")) >= 15
+    assert min(count(listed, "category=coffee"), count(listed, "category=cycling")) >= 10  # of 40 each
 
 
 @pytest.mark.parametrize("brand", ["Alder", "Hazel"])

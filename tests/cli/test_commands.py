@@ -1,0 +1,92 @@
+"""The commands and examples, run as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from bench.rig import Rig, wait_for
+from liverecall.cli.terminal import printable
+from tests.support import ITEMS, SHOP, command, shoppers, write_log
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def succeeds(*arguments, **options):
+    result = command(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def files(tmp_path):
+    write_log(tmp_path / "clicks.csv", shoppers(200))
+    rows = (",".join([item, *(line.split("=")[1] for line in SHOP.attributes[item].split("\n"))]) for item in ITEMS)
+    (tmp_path / "items.csv").write_text("item_id,brand,category\n" + "\n".join(rows))
+    (tmp_path / "users.csv").write_text("user_id,plan\nshopper-1,gold\n")
+    return [tmp_path / "clicks.csv", "--items", tmp_path / "items.csv", "--users", tmp_path / "users.csv"]
+
+
+def test_from_files_to_lists_over_tls_with_a_login(broker, secure, files, tmp_path):
+    with Rig(broker.address, tmp_path) as rig:
+        rig.settings |= secure
+        models = ["--models", rig.models]
+        assert "320 items" in succeeds("train", *files, *models, "--epochs=1")
+        assert "events to" in succeeds("produce", *files, *rig.flags)
+        services = [rig.worker().ready(), rig.trainer().ready()]
+        rig.drain()
+        lines = succeeds("subscribe", "--user=shopper-1", "--no-follow", *rig.flags).splitlines()
+        assert {json.loads(line)["user_id"] for line in lines} == {"shopper-1"}
+        for source in ([], ["--state", tmp_path / "state"]):
+            shown = succeeds("inspect", "shopper-1", *models, *source, *rig.flags)
+            assert all(words in shown for words in ("plan=gold", "long-term gate", json.loads(lines[-1])["item_ids"][0]))
+        assert "serving" in succeeds("models", "list", *models)
+        refused = command("subscribe", *rig.flags, "--sasl-password=not-this-one", "--broker-wait=1s")
+        assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
+        assert "not-this-one" not in refused.stderr
+        assert all(secure["sasl_password"] not in service.log for service in services)
+
+
+def test_the_examples_send_a_click_and_print_its_list(broker, store, tmp_path):
+    with Rig(broker.address, tmp_path, store.folder, clicks_topic="clicks", recalls_topic="recalls") as rig:
+        rig.worker().ready()
+        subprocess.run([sys.executable, EXAMPLES / "producer.py", broker.address, "u42", ITEMS[0]], check=True)
+        with subprocess.Popen([sys.executable, EXAMPLES / "subscriber.py", broker.address], stdout=subprocess.PIPE) as reader:
+            line = reader.stdout.readline()
+            reader.kill()
+    assert line.startswith(b"u42 ['")
+
+
+@pytest.mark.parametrize("name", ["replay", "evaluate"])
+def test_evaluation_needs_only_a_log_and_a_folder(name, files, tmp_path):
+    assert "HR@20" in succeeds(name, *files, "--out", tmp_path / "out", "--tower=hybrid,sdm", "--epochs=1")
+    figures = json.loads((tmp_path / "out" / "metrics.json").read_text())
+    assert all(0 < figures[tower]["ndcg@100"] < figures[tower]["hr@100"] for tower in ("hybrid", "sdm", "popularity"))
+    assert "<svg" in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("has_java", [True, False])
+def test_the_demo_turns_the_list_shows_a_new_item_and_leaves_no_process(has_java, tmp_path):
+    shown = succeeds("demo", env=os.environ | {"TMPDIR": str(tmp_path)} | ({} if has_java else {"PATH": ""}))
+    assert ("Apache Kafka" if has_java else "Java is not installed") in shown
+    steps = shown.split("The shopper clicks")
+    assert "generated" in steps[0]
+    assert steps[3].count("running") > 5 > steps[3].count("coffee")
+    assert steps[6].count("coffee") > 5
+    assert "The trainer has published it" in steps[6]
+    wait_for(lambda: not any(str(tmp_path) in str(p.info["cmdline"]) for p in psutil.process_iter(["cmdline"])), 5)
+    assert not list(tmp_path.glob("liverecall*"))
+
+
+def test_an_expected_failure_is_one_line(tmp_path):
+    result = command("train", tmp_path / "absent.csv", "--models", tmp_path)
+    assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
+    assert "no such file" in result.stderr
+
+
+def test_ids_cannot_steer_the_terminal():
+    assert printable("é\x1b[2J") == "é\\x1b[2J"

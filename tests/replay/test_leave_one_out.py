@@ -1,0 +1,41 @@
+import torch
+from msgspec.structs import replace
+
+from liverecall.events.descriptions import Descriptions
+from liverecall.events.event import Event
+from liverecall.events.history import Rules
+from liverecall.events.log import Log
+from liverecall.events.settings import HistorySettings, LogSettings
+from liverecall.replay.leave_one_out import LeaveOneOut, sequences
+from liverecall.trainer.fit import quiet
+from tests.support import ITEMS, SHOP, click, recipe, shoppers, write_log
+
+
+def users_of(tmp_path, events, least=5):
+    return sequences(Log([write_log(tmp_path / "log.csv", events)], LogSettings()), Rules(HistorySettings()), least)
+
+
+def test_rare_items_go_first_then_users_and_ties_keep_the_files_order(tmp_path):
+    visits = {"u": "cbax", "v": "abc", "w": "abc", "short": "aby"}
+    users = users_of(tmp_path, [click(user, item) for user, items in visits.items() for item in items], least=3)
+    assert {user: "".join(e.click.item for e in mine) for user, mine in users.items()} == {"u": "cba", "v": "abc", "w": "abc"}
+
+
+def test_the_held_out_events_reach_neither_training_nor_popularity(tmp_path):
+    users = users_of(tmp_path, shoppers(600))
+    changed = {user: [*mine[:-2], *(Event(user, replace(e.click, item=ITEMS[0])) for e in mine[-2:])] for user, mine in users.items()}
+    learners = []
+    for variant in (users, changed):
+        (study := LeaveOneOut(variant, recipe(), Descriptions(), Descriptions())).train(quiet)
+        learners.append(study.learner)
+    assert (learners[0].shares() == learners[1].shares()).all()
+    assert torch.equal(*(learner.network.item_table for learner in learners))
+
+
+def test_earlier_items_are_removed_and_the_tower_beats_popularity(tmp_path):
+    users = users_of(tmp_path, shoppers(600))
+    (study := LeaveOneOut(users, recipe(epochs=2), Descriptions(dict(SHOP.attributes)), Descriptions())).train(quiet)
+    ranked, names = study.rank(1), study.learner.catalogue.items.names
+    for mine, rows in zip(users.values(), ranked.top.rows):
+        assert not {event.click.item for event in mine[:-1]} & {names[row] for row in rows}
+    assert (ranked.ranks < 10).mean() > 3 * (study.rank(1, with_tower=False).ranks < 10).mean()

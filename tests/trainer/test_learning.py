@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+
+from liverecall.events.history import Rules
+from liverecall.events.settings import HistorySettings
+from liverecall.settings import DAY, MINUTE
+from liverecall.trainer import loss
+from liverecall.trainer.examples import Collector
+from liverecall.trainer.learner import Learner
+from liverecall.trainer.popularity import Popularity
+from liverecall.trainer.settings import TrainingSettings
+from tests.support import ITEMS, NOW, Desk, click, learner_of, recipe, shoppers, version_of
+
+
+@pytest.mark.parametrize("next_items", [1, 3])
+def test_the_gradients_by_hand_equal_autograds(next_items):
+    learner = learner_of(shoppers(50))
+    learner.observe(shoppers(40, seed=2))
+    learner.end_moment()
+    batch, network = next(learner.moments[0].batches(200, 100, next_items, "window", learner.random)), learner.network
+    embedded = network.embed(batch.features, batch.clicks, batch.profiles)
+    interests, items = (part.detach().requires_grad_() for part in loss.forward(network, embedded, batch))
+    total, *gradients = loss.gradients(network, batch, interests, items)
+
+    scores = ((interests @ items.T).amax(1) + torch.tensor(batch.bias).float()).scatter(1, torch.tensor(batch.seen), -1e9)
+    chances = scores.log_softmax(1).gather(1, targets := torch.tensor(batch.targets))
+    expected = -(chances * loss.target_shares(targets)).sum()
+    expected.backward()
+    assert total == pytest.approx(expected.item(), rel=1e-4)
+    torch.testing.assert_close(gradients[0], interests.grad, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(gradients[1][1:], items.grad[1:], atol=1e-3, rtol=1e-3)
+
+
+def test_each_click_of_a_visit_is_an_example_once_even_across_the_session_cut():
+    collector = Collector(Rules(HistorySettings(session_max=3)), TrainingSettings(held_out=0))
+    events = [click("u", item, n) for n, item in enumerate("abcde")]
+    for part in (events[:2], events[1:], [click("u", "f", 5000)]):
+        collector.observe(part, NOW, -1)
+    shown = [([c.item for c in one.stretch.long], [c.item for c in one.stretch.session], one.first) for one in collector.lessons]
+    assert shown == [([], list("abcd"), 1), (list("abc"), list("de"), 1)]
+
+
+def popularity_of(turnover):
+    """Ten days of clicks on 300 items, whose ranking is drawn anew every `turnover`."""
+    random, popularity = np.random.default_rng(0), Popularity()
+    times = NOW + np.sort(random.integers(min(10 * DAY, 100 * turnover), size=20_000))
+    ranks = random.zipf(1.5, len(times)) % 300
+    popularity.add((ranks + (times - NOW) // turnover * 37) % 300 + 1, times, 300)
+    return popularity
+
+
+def test_the_half_life_follows_how_fast_demand_changes():
+    assert popularity_of(20 * MINUTE).half_life <= 5 * MINUTE
+    assert popularity_of(1000 * DAY).half_life >= DAY / 2
+
+
+def test_one_far_future_time_counts_as_one_click_now():
+    wild, tame = popularity_of(20 * MINUTE), popularity_of(20 * MINUTE)
+    wild.add(np.array([7]), np.array([NOW + 3000 * DAY]), 300)
+    tame.add(np.array([7]), np.array([tame.recent[-1]]), 300)
+    np.testing.assert_allclose(wild.shares(301, 300), tame.shares(301, 300))
+    assert wild.clock == tame.clock
+
+
+def test_one_users_repeats_do_not_make_an_item_popular():
+    learner = Learner(recipe())
+    learner.observe([*(click("bot", "a", n / 100) for n in range(900)), *(click(str(n), "b", 9) for n in range(5))])
+    shares = learner.shares()[learner.catalogue.items.find("ab")]
+    assert shares[1] > 2 * shares[0]
+
+
+def test_a_flood_of_one_off_ids_and_attribute_names_stays_bounded_and_spares_what_is_in_demand():
+    learner = learner_of(shoppers(300), recipe(max_items=500, max_tokens=60, max_users=400))
+    catalogue, kept = learner.catalogue, ITEMS[0]
+    row, vector = catalogue.items.rows[kept], learner.network.item_table[catalogue.items.rows[kept]].clone()
+    for wave in range(12):
+        learner.observe([click(f"u{wave}-{n}", f"i{wave}-{n}", wave, attributes=f"a{wave}-{n}=1") for n in range(300)])
+        learner.retire()
+    assert (len(catalogue.items), len(catalogue.tokens)) <= (501, 61)
+    assert len(learner.collector.ledger.records) <= 500
+    assert catalogue.items.rows[kept] == row
+    assert torch.equal(learner.network.item_table[row], vector)
+    newcomer = next(row for item, row in catalogue.items.rows.items() if item.startswith("i11-"))
+    assert not learner.network.item_table[newcomer].any()
+
+
+def test_forgetting_takes_a_user_out_of_the_trainers_window():
+    learner = Learner(recipe(held_out=0))
+    learner.observe([click("alice", "a"), click("alice", "b", 1)])
+    assert learner.examples == 1
+    learner.observe([click("alice", "", 2, type="forget")])
+    assert learner.examples == 0
+    assert b"alice" not in repr(learner.collector.ledger.records).encode()
+
+
+def test_the_tower_learns_from_event_types_and_profiles():
+    """What follows "x" depends only on its type, or only on the profile."""
+    cases = {"bought": {"type": "purchase"}, "viewed": {"type": "view"}, "north": {"profile": "r=n"}, "south": {"profile": "r=s"}}
+    events = [
+        event
+        for n in range(300)
+        for answer, fields in cases.items()
+        for event in (click(f"{answer}{n}", "x", n, **fields), click(f"{answer}{n}", answer, n + 0.5))
+    ]
+    desk = Desk(version_of(learner_of(sorted(events, key=lambda event: event.click.time), recipe(epochs=8))))
+    assert [desk.items(click(answer, "x", **fields))[0] for answer, fields in cases.items()] == list(cases)
