@@ -131,7 +131,9 @@ class Storm:
         self._left -= len(events)
         if not events:  # a planted fault needs batches, even when the log has run out
             events = [Event(f"extra-{n}", Click(time.time_ns() // 10**6, "extra")) for n in range(min(count, 20))]
-        leaver = [Event(e.user, Click(e.click.time, "", type=FORGET)) for e in events[:1] if self._random.random() < 0.1]
+        leaver = [
+            Event(e.user, Click(e.click.time, "", type=FORGET)) for e in events[:1] if self._random.random() < 0.1
+        ]
         self._rig.send_raw([(b"nobody", b"{")], wait=False)
         self._rig.send([*events, *leaver, *self._random.sample(events, len(events) // 50)])
 
@@ -155,7 +157,9 @@ def main(logs: tuple[str, ...], models: Path, events: int, faults: int, seed: in
         with Rig(broker.address, Path(folder), models, partitions=4) as rig:
             (storm := Storm(rig, broker, flow, plan, seed)).run()
         wrong = differences(rig)
-    print(f"{len(flow):,} events, {storm.struck.total()} faults in {time.monotonic() - began:.0f} s: {dict(storm.struck)}")
+    print(
+        f"{len(flow):,} events, {storm.struck.total()} faults in {time.monotonic() - began:.0f} s: {dict(storm.struck)}"
+    )
     print(f"{storm.fenced:.0f} stale writes refused; {len(wrong)} differences from the oracle {wrong[:10]}")
     raise SystemExit(bool(wrong))
 

@@ -41,7 +41,11 @@ def differences(rig: Rig) -> list[str]:
     published = {key.decode(): value for key, value in rig.newest(rig.kafka.recalls_topic).items()}
     return [
         *(f"the record of {user}" for user in wanted.keys() | held.keys() if wanted.get(user) != held.get(user)),
-        *(f"the list of {user}" for user in lists.keys() | published.keys() if not _alike(lists.get(user), published.get(user))),
+        *(
+            f"the list of {user}"
+            for user in lists.keys() | published.keys()
+            if not _alike(lists.get(user), published.get(user))
+        ),
     ]
 
 

@@ -150,7 +150,9 @@ class Rig:
         finally:
             self._producer = prompt
 
-    def send_raw(self, messages: Iterable[tuple[Any, Any]], topic: str | None = None, wait: bool = True, partition: int = -1) -> None:
+    def send_raw(
+        self, messages: Iterable[tuple[Any, Any]], topic: str | None = None, wait: bool = True, partition: int = -1
+    ) -> None:
         for key, value in messages:
             while len(self._producer) > 50_000:
                 self._producer.poll(0.05)
@@ -160,10 +162,17 @@ class Rig:
             raise TimeoutError("messages were not delivered")
 
     def consumer(self, topic: str) -> confluent_kafka.Consumer:
-        options = {"group.id": "rig", "enable.auto.commit": False, "enable.partition.eof": True, "fetch.wait.max.ms": 50}
+        options = {
+            "group.id": "rig",
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "fetch.wait.max.ms": 50,
+        }
         consumer = confluent_kafka.Consumer(self._client | options | {"fetch.queue.backoff.ms": 10})
         partitions = consumer.list_topics(topic, 30).topics[topic].partitions
-        consumer.assign([confluent_kafka.TopicPartition(topic, n, confluent_kafka.OFFSET_BEGINNING) for n in partitions])
+        consumer.assign(
+            [confluent_kafka.TopicPartition(topic, n, confluent_kafka.OFFSET_BEGINNING) for n in partitions]
+        )
         return consumer
 
     def read(self, topic: str) -> Iterable[Any]:
@@ -199,7 +208,9 @@ class Rig:
         try:
             wait_for(lambda: not self.lag(), seconds, "the workers to commit everything")
         except TimeoutError as error:
-            raise TimeoutError("\n".join([str(error), *(service.log[-1500:] for service in self._services[-4:])])) from None
+            raise TimeoutError(
+                "\n".join([str(error), *(service.log[-1500:] for service in self._services[-4:])])
+            ) from None
 
     def _start(self, command: str, flags: list[str], prepare: Callable[[], None] | None) -> Service:
         log = self.folder / f"{command}-{len(self._services)}.log"

@@ -30,7 +30,9 @@ _STAGES = ("decode", "state", "tower", "search", "lists", "send", "write")
 
 
 @contextmanager
-def started(name: str, rig: Rig, load: Workload, flags: tuple[str, ...]) -> Iterator[tuple[psutil.Process, Service | None]]:
+def started(
+    name: str, rig: Rig, load: Workload, flags: tuple[str, ...]
+) -> Iterator[tuple[psutil.Process, Service | None]]:
     rig.create(rig.kafka.clicks_topic, rig.kafka.recalls_topic)
     if name.startswith("liverecall"):
         load.seed_changelog(rig)
@@ -53,17 +55,24 @@ def started(name: str, rig: Rig, load: Workload, flags: tuple[str, ...]) -> Iter
 
 
 class Run:
-    def __init__(self, rig: Rig, swapper: Swapper, process: psutil.Process, worker: Service | None, load: Workload) -> None:
+    def __init__(
+        self, rig: Rig, swapper: Swapper, process: psutil.Process, worker: Service | None, load: Workload
+    ) -> None:
         self._rig, self._swapper, self._process, self._worker = rig, swapper, process, worker
         self.listener, self._events, self._sent = Listener(rig), load.events, 0
         self.figures: dict[str, float] = {}
-        strangers = [Event(f"warm-{n % 500}", Click(e.click.time + n, e.click.item)) for n, e in enumerate(load.events[:_WARM_UP])]
+        strangers = [
+            Event(f"warm-{n % 500}", Click(e.click.time + n, e.click.item))
+            for n, e in enumerate(load.events[:_WARM_UP])
+        ]
         self._pour(strangers)
 
     def cost(self, label: str, count: int, swapping: bool) -> None:
         """CPU per event on a backlog; or with new weights before each ten minutes' worth, idle time included."""
         events = self._next(count)
-        periods = [list(part) for _, part in groupby(events, lambda event: swapping and event.click.time // (10 * MINUTE))]
+        periods = [
+            list(part) for _, part in groupby(events, lambda event: swapping and event.click.time // (10 * MINUTE))
+        ]
         before, cpu, began = self._counters(), self._cpu(), time.perf_counter()
         for period in periods:
             if swapping:
@@ -91,7 +100,9 @@ class Run:
                 self._swapper.swap()
                 moves.append(time.perf_counter())
 
-        due, latencies, versions = open_loop(self._rig, self.listener, self._next(int(rate * (2 * count + 0.9))), rate, swap)
+        due, latencies, versions = open_loop(
+            self._rig, self.listener, self._next(int(rate * (2 * count + 0.9))), rate, swap
+        )
         around = np.zeros(len(due), np.bool_)
         for move in moves:
             start = int(np.searchsorted(due, move))
@@ -131,8 +142,22 @@ class Run:
 @click.option("--apps", default="liverecall,plain_faust,quix", help="Add liverecall+rules to pass it --rule flags.")
 @click.option("--rule", multiple=True)
 @click.option("--latency/--no-latency", default=True)
-def main(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, events: int, rate: int, apps: str, rule: tuple[str, ...], latency: bool) -> None:
-    load = Workload.of(Log(logs, LogSettings.model_validate({"user_attribute": user_attribute})), parse_time(since), 2 * events + 150_000 * latency + 1000)
+def main(
+    logs: tuple[str, ...],
+    models: Path,
+    since: str,
+    user_attribute: str,
+    events: int,
+    rate: int,
+    apps: str,
+    rule: tuple[str, ...],
+    latency: bool,
+) -> None:
+    load = Workload.of(
+        Log(logs, LogSettings.model_validate({"user_attribute": user_attribute})),
+        parse_time(since),
+        2 * events + 150_000 * latency + 1000,
+    )
     results = {}
     with TemporaryDirectory() as temporary, Broker(Path(temporary, "kafka")) as broker:
         for name in apps.split(","):

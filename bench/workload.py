@@ -78,7 +78,7 @@ class Listener(threading.Thread):
 
     def __init__(self, rig: Rig) -> None:
         super().__init__(daemon=True)
-        self._consumer, self._decode = rig.consumer(rig.kafka.recalls_topic), msgspec.json.Decoder(_Heard).decode
+        self._consumer, self._decode = (rig.consumer(rig.kafka.recalls_topic), msgspec.json.Decoder(_Heard).decode)
         self.count, self.timing, self.listening = 0, False, True
         self.heard: dict[tuple[str, int], tuple[float, str]] = {}
         self.start()
@@ -86,7 +86,10 @@ class Listener(threading.Thread):
     def run(self) -> None:
         while self.listening:
             first = self._consumer.poll(0.1)
-            now, messages = time.perf_counter(), [first, *self._consumer.consume(10_000, 0)] if first is not None else []
+            now, messages = (
+                time.perf_counter(),
+                [first, *self._consumer.consume(10_000, 0)] if first is not None else [],
+            )
             values = [message.value() for message in messages if not message.error()]
             for heard in map(self._decode, values if self.timing else ()):
                 self.heard[heard.user_id, heard.event.timestamp] = (now, heard.model_version)

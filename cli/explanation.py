@@ -22,7 +22,7 @@ def render(why: Explanation) -> RenderableType:
         (place, r.item, f"{r.affinity + r.popularity:.3f}", f"{r.affinity:+.3f}", f"{r.popularity:.3f}", r.interest)
         for place, r in enumerate(why.reasons, 1)
     )
-    hidden = f"\nNever listed: {_some(history.hidden, _MOST)}" if history.hidden else ""
+    hidden = f"\nNever listed: {_some(list(history.hidden), _MOST)}" if history.hidden else ""
     return Group(
         printable(f"User {why.user}, under model {why.version}\nProfile: {_inline(why.profile) or 'none'}{hidden}\n"),
         table("Session", ("time (UTC)", "item", "type", "attributes"), session),

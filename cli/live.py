@@ -11,15 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from liverecall.cli import process, terminal
-from liverecall.cli.offline import (
-    FOLDER,
-    LEARNING,
-    models_option,
-    read_described,
-    read_log,
-    read_time,
-    recipe,
-)
+from liverecall.cli.offline import FOLDER, LEARNING, models_option, read_described, read_log, read_time, recipe
 from liverecall.cli.options import Chosen, GroupedCommand, option, settings
 from liverecall.errors import SettingsError
 from liverecall.events.settings import EventSettings, HistorySettings, LogSettings
@@ -77,7 +69,11 @@ def trainer(chosen: Chosen, models: Path) -> None:
 
 @click.command(cls=GroupedCommand)
 @click.argument("logs", nargs=-1, metavar="[LOG...]")
-@option("--speed", type=click.FloatRange(0, min_open=True), help="Keep the log's pace, this many times faster.  [default: as fast as possible]")
+@option(
+    "--speed",
+    type=click.FloatRange(0, min_open=True),
+    help="Keep the log's pace, this many times faster.  [default: as fast as possible]",
+)
 @option("--since", help="Send only events from this time on.")
 @option("--until", help="Send only events before this time.")
 @settings(LogSettings, KafkaSettings)
@@ -120,7 +116,11 @@ def paced_by(speed: float, batches: Iterable[list["Event"]]) -> Iterator[list["E
 
 @click.command(cls=GroupedCommand)
 @option("--user", help="Only this user's lists.")
-@option("--from-start/--from-now", default=True, help="Begin with the lists that the topic already holds.  [default: from-start]")
+@option(
+    "--from-start/--from-now",
+    default=True,
+    help="Begin with the lists that the topic already holds.  [default: from-start]",
+)
 @option("--follow/--no-follow", default=True, help="Wait for more lists.  [default: follow]")
 @settings(KafkaSettings)
 def subscribe(chosen: Chosen, user: str | None, from_start: bool, follow: bool) -> None:

@@ -1,5 +1,6 @@
 """The `liverecall` command. Heavy libraries are imported inside the commands, so that --help is quick."""
 
+import gc
 import logging
 
 import click
@@ -27,6 +28,7 @@ for command in (
 
 def main() -> None:
     start_logging("plain")
+    gc.set_threshold(200_000, 20, 100)  # events make many objects and no cycles
     try:
         cli(prog_name="liverecall")
     except SystemExit as stop:

@@ -25,7 +25,9 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 logs_argument = click.argument("logs", nargs=-1, required=True, metavar="LOG...")
 models_option = option("--models", type=FOLDER, required=True, help="The model store, a folder.")
 _out_option = option("--out", type=FOLDER, required=True, help="Where metrics.json and report.html go.")
-_towers_option = option("--tower", multiple=True, default=["hybrid"], help="A tower to evaluate; give several to compare.")
+_towers_option = option(
+    "--tower", multiple=True, default=["hybrid"], help="A tower to evaluate; give several to compare."
+)
 
 
 def recipe(chosen: Chosen, **tower: object) -> "Recipe":
@@ -39,7 +41,7 @@ def read_described(chosen: Chosen) -> tuple["Descriptions", "Descriptions"]:
     from liverecall.events.descriptions import read_descriptions
 
     files = chosen(LogSettings)
-    items, users = read_descriptions(files.items, "item_id", files), read_descriptions(files.users, "user_id", files)
+    items, users = (read_descriptions(files.items, "item_id", files), read_descriptions(files.users, "user_id", files))
     terminal.note(*items.notes, *users.notes)
     return items, users
 
@@ -64,12 +66,14 @@ def read_time(flag: str, text: str | None, default: int) -> int:
 @click.command(cls=GroupedCommand)
 @logs_argument
 @models_option
-@option("--until", help="Learn only from events before this time.")
+@option("--until", help="Learn only from events before this time.  [default: where steady traffic ends]")
 @settings(LogSettings, *LEARNING)
 def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None) -> None:
     """Fit a model on log files and publish it."""
     log, (items, users) = read_log(chosen, logs), read_described(chosen)
-    end = read_time("--until", until, log.last + 1)
+    end = read_time("--until", until, log.traffic_ends() + 1)
+    if not until and (stragglers := log.count_between(end, log.last + 1)):
+        terminal.note(f"  left out: {stragglers:,} stragglers after the steady traffic ends; --until includes them")
     process.tune(process.training_threads())
     from liverecall.model.store import ModelStore
     from liverecall.trainer.train import train
@@ -77,7 +81,9 @@ def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None
     store = ModelStore(models)
     with terminal.progress() as progress:
         version = train(store, recipe(chosen), log.batches(0, end), log.count_between(0, end), items, users, progress)
-    click.echo(f"Published {version.weights.name} with {len(version.weights.network.catalogue.items.rows):,} items to {models}")
+    click.echo(
+        f"Published {version.weights.name} with {len(version.weights.network.catalogue.items.rows):,} items to {models}"
+    )
     if store.pinned:
         terminal.note("A rollback is in force: run `liverecall models release` to serve these weights.")
 

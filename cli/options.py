@@ -104,7 +104,9 @@ def settings(*groups: type[Settings], without: Iterable[str] = ()) -> Callable[[
         for name, (group, field) in reversed(fields.items()):
             command = _option(name, group, field)(command)
         about = "A TOML file of settings. Flags and LIVERECALL_* variables override it."
-        return click.option("--config", envvar=f"{PREFIX}CONFIG", is_eager=True, callback=_read, metavar="FILE", help=about)(command)
+        return click.option(
+            "--config", envvar=f"{PREFIX}CONFIG", is_eager=True, callback=_read, metavar="FILE", help=about
+        )(command)
 
     return decorate
 
@@ -135,7 +137,9 @@ def _read(ctx: click.Context, _: click.Parameter, path: str | None) -> dict[str,
     config = {key.lower().replace("-", "_"): value for key, value in written.items()}
     _check(config, known, path)
     own = {name: config[name] for name in _own_options(ctx.command) if name in config}
-    ctx.default_map = {name: [value] if name == "tower" and isinstance(value, str) else value for name, value in own.items()}
+    ctx.default_map = {
+        name: [value] if name == "tower" and isinstance(value, str) else value for name, value in own.items()
+    }
     return config
 
 

@@ -20,7 +20,6 @@ def tune(threads: int | None = None) -> None:
         faiss.omp_set_num_threads(threads)
     torch.set_flush_denormal(True)
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)  # events make many objects and no cycles
 
 
 def training_threads() -> int:

@@ -57,8 +57,12 @@ class KafkaStage:
         while time.monotonic() < deadline and all(service.poll() is None for service in self._services):
             for record in self._lists.poll(0.1):
                 recall = msgspec.json.decode(record.value, type=Recall | None) if record.value else None
-                if recall and recall.event and (recall.event.partition, recall.event.offset) == (place.partition, place.offset):
-                    return recall  # type: ignore[no-any-return]
+                if (
+                    recall
+                    and recall.event
+                    and (recall.event.partition, recall.event.offset) == (place.partition, place.offset)
+                ):
+                    return recall
         self._log.seek(0)
         raise BrokerError(f"no list came from the demo's worker. Its last words: {self._log.read()[-500:]}")
 
@@ -84,7 +88,9 @@ class LocalStage:
             refresh = schedule.refresh_for(weights)
             pointer = self._store.publish(update.weights, refresh, keep=2)
             self._engine.switch(Served(pointer.name, Index(weights, refresh, Shelf(ListSettings()))))
-        result = self._engine.process(events, self._ledger.read, lambda users: [self._profiles.get(u, "") for u in users])
+        result = self._engine.process(
+            events, self._ledger.read, lambda users: [self._profiles.get(u, "") for u in users]
+        )
         self._ledger.write(result.writes, 0)
         schedule.learner.observe(events)
         return next(recall for recall, event in zip(result.recalls, result.answered) if event is events[-1])

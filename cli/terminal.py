@@ -56,7 +56,12 @@ def progress() -> Iterator[Callable[[str, float, float], None]]:
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": record.created, "level": record.levelname, "logger": record.name, "message": record.getMessage()}
+        line = {
+            "time": record.created,
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
         return json.dumps(line | ({"error": self.formatException(record.exc_info)} if record.exc_info else {}))
 
 

@@ -105,4 +105,6 @@ def inspect(chosen: Chosen, user: str, models: Path, state: Path | None) -> None
     if not history.clicks:
         click.echo(f"No clicks are held for {terminal.printable(user)}: they get the fallback list")
         return
-    terminal.out.print(render(explain(user, history, profile, version, shelf, Rules(chosen(HistorySettings)), lists.top_n)))
+    terminal.out.print(
+        render(explain(user, history, profile, version, shelf, Rules(chosen(HistorySettings)), lists.top_n))
+    )

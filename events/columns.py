@@ -66,7 +66,7 @@ def cell(name: str | None) -> pl.Expr:
     """A column's values as written, but for padding, the spellings of nothing, and the `.0` of a float."""
     if name is None:
         return pl.repeat("", pl.len())
-    text = pl.selectors.by_name(name).as_expr().str.strip_chars().fill_null("")
+    text = pl.selectors.by_name(name).as_expr().str.replace_all("\0", "").str.strip_chars().fill_null("")
     missing = text.str.to_lowercase().is_in(_MISSING)
     return pl.when(missing).then(pl.lit("")).otherwise(text.str.replace(r"^(-?\d+)\.0+$", "$1"))
 

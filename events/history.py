@@ -40,7 +40,7 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
     start: int = 0  # clicks[start:] is the session, clicks[:start] the long-term part
     base: int = 0  # the oldest click's position in its session, so that trimming moves no cut
     offsets: dict[int, int] = {}  # the last offset applied from each partition of the clicks topic
-    hidden: list[str] = []
+    hidden: dict[str, int] = {}  # items to keep out of the lists, and since when
     floor: int = -1  # events up to this time were forgotten
 
     def encode(self) -> bytes:
@@ -112,8 +112,8 @@ class Rules:
         if click.time <= history.floor:
             return Outcome.TOO_LATE
         if click.type == FORGET:
-            history.floor = max(click.time, history.clicks[-1].time if history.clicks else 0)
-            history.clicks, history.hidden, history.offsets = [], [], {}
+            history.floor = max([click.time, *map(_time, history.clicks[-1:]), *history.hidden.values()])
+            history.clicks, history.hidden, history.offsets = [], {}, {}
             history.start = history.base = 0
             return Outcome.FORGOTTEN
         if self.counts(click.type):
@@ -129,7 +129,7 @@ class Rules:
     def _hide(self, history: History, event: Event) -> Outcome:
         if event.click.item in history.hidden:
             return Outcome.DUPLICATE
-        history.hidden = [*history.hidden, event.click.item][-self.history_max :]
+        history.hidden = dict([*history.hidden.items(), (event.click.item, event.click.time)][-self.history_max :])
         return Outcome.HIDDEN
 
     @staticmethod

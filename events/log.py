@@ -15,9 +15,11 @@ from liverecall.events.event import FORGET, LAST_TIME, MAX_ID_BYTES, Click, Even
 from liverecall.events.settings import LogSettings
 from liverecall.events.tables import ROWS, find_files, read_frames
 from liverecall.events.times import read_times
+from liverecall.settings import MINUTE
 
 _SORTED_AT_ONCE = 400_000
 _SAMPLE_EVERY = 1000
+_STEADY_RUN = 100  # events over which a rate is measured
 _CLICK = ["time", "item", "session", "profile", "attributes", "type", "id"]
 
 
@@ -69,6 +71,15 @@ class Log:
                 return int(frame["time"][index])
             index -= frame.height
         return int(self.last)
+
+    def traffic_ends(self) -> int:
+        """When the steady traffic ends. After it come only stragglers, at under a fifth of the usual rate."""
+        time, count = pl.col("time"), min(self.count // 10, 200_000)
+        times = np.sort(self._rows.select(time).top_k(count, by=time).collect(engine="streaming")["time"].to_numpy())
+        if len(times) <= 2 * _STEADY_RUN:
+            return int(self.last)
+        spans = times[_STEADY_RUN:] - times[:-_STEADY_RUN]
+        return int(times[_STEADY_RUN + np.flatnonzero(spans <= max(5 * np.median(spans), MINUTE))[-1]])
 
     def _between(self, since: int, until: int) -> pl.LazyFrame:
         return self._rows.filter(pl.col("time") >= since, pl.col("time") < until)

@@ -11,11 +11,11 @@ from liverecall.settings import Duration, Names, Pairs, Settings
 class HistorySettings(Settings):
     """Sessions and histories"""
 
-    session_gap: Duration = Field(default="10m")  # type: ignore[assignment]
+    session_gap: Duration = Field(default="10m")
     """Clicks closer than this share a session, as do clicks with one session id."""
     session_max: int = Field(default=50, ge=1, le=256)
     """The click after this many opens a new session."""
-    window: Duration = Field(default="7d")  # type: ignore[assignment]
+    window: Duration = Field(default="7d")
     """How far the long-term history reaches back from the session's start."""
     history_max: int = Field(default=256, ge=1, le=512)
     """The most clicks kept from before the session."""

@@ -29,7 +29,7 @@ def find_files(patterns: Iterable[str | Path]) -> list[Path]:
     files = []
     for pattern in map(str, patterns):
         matches = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
-        found = []
+        found: list[Path] = []
         for path in map(Path, matches):
             inside = (file for file in path.rglob("[!._]*") if _suffix(file) in _SUFFIXES and file.is_file())
             found += inside if path.is_dir() else [path]

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import repeat
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from price_parser import parse_price
 
 from liverecall.events.attributes import Attributes
 
@@ -20,7 +22,7 @@ UNKNOWN = 0  # the row of whatever has none; its embedding stays zero
 MAX_TOKENS = 16  # attribute values read per item or profile
 MAX_FIELDS = 6  # item attributes that sdm keeps apart; further ones share the last set
 ITEM, USER, TYPE = "item.", "user.", "type."
-_QUANTITY = re.compile(r"price|cost|amount|quantity|weight|duration|length|count$|words")
+_QUANTITY = re.compile(r"(price|cost|amount|quantity|weight|duration|length|(\b|_)count)s?([ _](usd|eur|gbp|k?g|c?m|s|ms))?$")
 
 
 class Vocabulary:
@@ -64,15 +66,21 @@ class Vocabulary:
 
 
 def token_names(kind: str, attributes: Attributes) -> list[str]:
-    """One name for each attribute value. Quantities fall into buckets half an octave wide."""
-    return [kind + _bucketed(line) for line in attributes.splitlines()]
+    """One name for each attribute value, whatever its case. Quantities fall into buckets half an octave wide."""
+    return [kind + _bucketed(line) for line in attributes.lower().splitlines()]
 
 
+@lru_cache(maxsize=65_536)
 def _bucketed(line: str) -> str:
     name, _, value = line.partition("=")
-    if not re.fullmatch(r"-?\d+(\.\d+)?" if _QUANTITY.search(name) else r"-?\d+\.\d+", value):
+    if not _QUANTITY.search(name) and not re.fullmatch(r"-?\d+\.\d+", value):
         return line
-    number = float(value)
+    try:
+        number: float | None = float(value)
+    except ValueError:
+        number = parse_price(value).amount_float  # such as "$1,234.50" or "1 234,5"
+    if number is None or not abs(number) < 1e300:
+        return line
     bucket = math.copysign(2 ** (round(2 * math.log2(abs(number))) / 2), number) if number else 0
     return f"{name}=~{bucket:.2g}"
 

@@ -145,7 +145,7 @@ def read_weights(folder: Path) -> Weights:
     contents, manifest = read_folder(folder)
     with reading(folder):
         network, tensors = load_network(contents, manifest.about["settings"])
-        tail, record = Tail.from_bytes(contents["index.faiss"]), msgspec.convert(manifest.about["record"], Record)
+        tail, record = (Tail.from_bytes(contents["index.faiss"]), msgspec.convert(manifest.about["record"], Record))
         return Weights(network, tensors["log_popularity"].numpy(), tail, record, folder.name)
 
 

@@ -93,7 +93,7 @@ class Index:
         reach = np.full(len(queries), -NOTHING)
 
         def still_open(bias: float) -> Ints:
-            return users[reach[users] + (bias + record.margin) > top.scores[users, -1]]
+            return np.compress(reach[users] + (bias + record.margin) > top.scores[users, -1], users)
 
         for block in self._blocks:
             users = still_open(max(float(block.bias.max()), self._cold_top))
@@ -105,7 +105,9 @@ class Index:
             rest = (self.weights.vectors, self._cold_bias, seen, self._marks, self.groups, self._cap)
             offer_found(top, users, queries, found, *rest)
             if len(short := users[top.rows[users, -1] == 0]):  # the rules turned too many away
-                exact = self.search_exactly(queries[short], Seen(seen.rows, seen.starts[short], seen.ends[short]), count)
+                exact = self.search_exactly(
+                    queries[short], Seen(seen.rows, seen.starts[short], seen.ends[short]), count
+                )
                 top.rows[short], top.scores[short], top.interests[short] = exact
         return top
 

@@ -21,7 +21,7 @@ class _Served(nn.Module):
     def __init__(self, tower: Tower) -> None:
         super().__init__()
         self.tower = tower
-        self.interests, self.carry_size, self.memory_size = tower.interests, tower.carry_size, tower.memory_size
+        self.interests, self.carry_size, self.memory_size = (tower.interests, tower.carry_size, tower.memory_size)
 
     @torch.jit.export
     def begin(self, past: Past) -> Tensor:
@@ -77,7 +77,7 @@ def script(tower: Tower) -> Tower:
 @contextmanager
 def serving() -> Iterator[None]:
     """Run scripted code as compiled. The optimising executor would stall to specialise on each new shape."""
-    with torch.inference_mode(), torch.jit.optimized_execution(False):
+    with torch.inference_mode(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
         yield
 
 

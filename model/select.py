@@ -45,7 +45,7 @@ def insert(top: Top, user: int, row: int, score: float, interest: int, groups: N
         if scores[place] >= score:
             return
     while place and scores[place - 1] < score:
-        rows[place], scores[place], interests[place] = rows[place - 1], scores[place - 1], interests[place - 1]
+        rows[place], scores[place], interests[place] = (rows[place - 1], scores[place - 1], interests[place - 1])
         place -= 1
     rows[place], scores[place], interests[place] = row, score, interest
 

@@ -18,8 +18,8 @@ class TowerSettings(Settings):
     """The length of item and interest vectors."""
     interests: int = Field(default=4, ge=1, le=16)
     """Interest vectors per user, for towers that have several."""
-    dropout: float = Field(default=0.1, ge=0, lt=1)
-    """The share of activations dropped in training."""
+    dropout: float = Field(default=0.35, ge=0, lt=1)
+    """The share of activations dropped when `train` goes through its examples again."""
     long_term: bool = True
     """Use the history from before the session. Off, lsmnet is the paper's LSMNet-L."""
     graph: bool = True

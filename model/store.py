@@ -1,8 +1,8 @@
 """The model store: a folder of immutable weights and refreshes, and one pointer to a pair of them.
 
-    CURRENT               {"format", "weights", "refresh", "pinned"}
-    weights/w000012/      tower.safetensors, catalogue.jsonl, index.faiss, manifest.json
-    refreshes/r000345/    refresh.json, manifest.json
+CURRENT               {"format", "weights", "refresh", "pinned"}
+weights/w000012/      tower.safetensors, catalogue.jsonl, index.faiss, manifest.json
+refreshes/r000345/    refresh.json, manifest.json
 """
 
 import shutil

@@ -51,9 +51,5 @@ class Settings(BaseModel):
     """A group of settings. A field's docstring is its help text and its entry in the manual."""
 
     model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        validate_default=True,
-        use_attribute_docstrings=True,
-        hide_input_in_errors=True,
+        frozen=True, extra="forbid", validate_default=True, use_attribute_docstrings=True, hide_input_in_errors=True
     )

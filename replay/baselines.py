@@ -33,14 +33,14 @@ class Choice(NamedTuple):
     trend: float = 0.0  # the power of popularity that co-visitation is multiplied by
 
 
-_HALF_LIVES = (2 * MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 4 * DAY, 14 * DAY, 45 * DAY, 180 * DAY)
+_HALF_LIVES = (2 * MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 4 * DAY, 14 * DAY, 45 * DAY, 180 * DAY, 720 * DAY)
 _GRIDS = {
     "half_life": _HALF_LIVES,
     "pair_half_life": _HALF_LIVES,
     "mix": (0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
-    "fading": (0.15, 0.3, 0.5, 0.7, 0.85),
+    "fading": (0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.85),
     "backward": (0.0, 0.25, 0.5, 1.0),
-    "prior": (0.5, 2.0, 8.0, 32.0),
+    "prior": (0.5, 2.0, 8.0, 32.0, 128.0),
     "trend": (-0.25, 0.0, 0.25, 0.5),
 }
 

@@ -83,7 +83,9 @@ class LeaveOneOut:
             gain = float(gains(ranks, "ndcg@10").mean())
             self.curve.append({"seconds": time.perf_counter() - began, "hr@10": float((ranks < 10).mean())})
             import os
-            if os.environ.get("V"): print(self.curve[-1], (ranks<50).mean(), flush=True)
+
+            if os.environ.get("V"):
+                print(self.curve[-1], (ranks < 50).mean(), flush=True)
             return gain
 
         fit(self.learner, progress, judge, last_pace=0.02)
@@ -146,7 +148,7 @@ def evaluate(
     users, tallies = sequences(log, Rules(recipes[0].history), min_events), []
     for recipe in recipes:
         name, study = recipe.tower.tower, LeaveOneOut(users, recipe, items, profiles)
-        seconds = study.train(lambda task, *counts, name=name: progress(f"{name}: {task}", *counts))  # type: ignore[misc]
+        seconds = study.train(lambda task, *counts, name=name: progress(f"{name}: {task}", *counts))
         tallies.append(tally := study.tally(name, is_tower=True))
         tally.facts |= {"train_seconds": seconds, "validation": study.curve}
     tallies.append(study.tally("popularity", is_tower=False))

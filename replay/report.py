@@ -31,7 +31,9 @@ def write(findings: Findings, folder: Path) -> None:
 
 
 def _breakdown(findings: Findings, slices: Slices) -> Markup:
-    series = {name: [findings.measure(name, "hr@20", chosen) for chosen in slices.values()] for name in findings.figures}
+    series = {
+        name: [findings.measure(name, "hr@20", chosen) for chosen in slices.values()] for name in findings.figures
+    }
     labels = [label if len(slices) > 8 else f"{label}\nn={chosen.sum():,}" for label, chosen in slices.items()]
     return _plot(labels, series, "HR@20")
 

@@ -93,7 +93,7 @@ class Follower:
         self._assigned = [TopicPartition(self._topic, partition) for partition in range(partitions)]
         consumer.assign(self._assigned)
         if unread := [place for place in self._assigned if place.partition not in offsets]:
-            ends, found = consumer.end_offsets(unread), consumer.offsets_for_times(dict.fromkeys(unread, self._since))
+            ends, found = (consumer.end_offsets(unread), consumer.offsets_for_times(dict.fromkeys(unread, self._since)))
             offsets |= {place.partition: found[place].offset if found[place] else ends[place] for place in unread}
         for place in self._assigned:
             consumer.seek(place, offsets[place.partition])

@@ -49,7 +49,7 @@ class _Run(Struct):
     """Consecutive clicks of one session, and the events among them that get a list."""
 
     request: Request
-    hidden: list[str]
+    hidden: dict[str, int]
     events: list[Event]
 
 
@@ -164,7 +164,9 @@ def recalls(served: Served, top: Top, events: Sequence[Event | None]) -> list[Re
         length = np.count_nonzero(top.rows[short])
         del names[short][length:], scores[short][length:], interests[short][length:]
     return [
-        Recall(event.user, *lists, served.name, Cause(event.click.item, event.click.time, event.partition, event.offset))
+        Recall(
+            event.user, *lists, served.name, Cause(event.click.item, event.click.time, event.partition, event.offset)
+        )
         if event
         else Recall(None, *lists, served.name, None)
         for event, lists in zip(events, zip(names, scores, interests))

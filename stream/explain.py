@@ -49,7 +49,7 @@ def explain(
     lists = (features.long.padded(one), features.session.padded(one), features.context.padded(one))
     step = network.first_step(embedded, embedded.parts.sum(1), *lists, features.resumed, wanted)
     index = Index(version.weights, version.refresh, shelf)
-    seen = index.rows(history.hidden + rules.excluded(stretch.long, stretch.session))
+    seen = index.rows([*history.hidden, *rules.excluded(stretch.long, stretch.session)])
     top = index.search(network.tower.advance(step).interests.numpy(), Seen(seen, one, one + len(seen)), top_n)
     reasons = [
         Reason(name, int(interest), float(score - index.bias[row]), float(index.bias[row]))

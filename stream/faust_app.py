@@ -63,7 +63,7 @@ class _Tables(TableManager):  # type: ignore[misc]
         await self._update_channels()
 
 
-class _Boot(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
+class _Boot(faust.App.BootStrategy):  # type: ignore[misc]
     enable_web = enable_kafka_producer = enable_sensors = False
 
 

@@ -42,7 +42,7 @@ class KafkaSettings(Settings):
     """Interest vectors out, if set."""
     partitions: int = Field(default=8, ge=1)
     """Partitions of the clicks topic, if it has to be created. The most workers that can share the load."""
-    broker_wait: Duration = Field(default="1m")  # type: ignore[assignment]
+    broker_wait: Duration = Field(default="1m")
     """How long to wait for a broker that does not answer at start."""
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """How to connect."""
@@ -67,7 +67,7 @@ class WorkerSettings(Settings):
     """Memory for RocksDB's block cache, indexes included."""
     standbys: int = Field(default=1, ge=0)
     """How many other workers keep a copy of each partition's state."""
-    session_timeout: Duration = Field(default="10s")  # type: ignore[assignment]
+    session_timeout: Duration = Field(default="10s")
     """How long a silent worker keeps its partitions."""
 
 

@@ -127,7 +127,7 @@ class Worker:
             writes[homes[key]][key] = record
         # 2. Lists, rejects and forwards go first: until the changelog has an event, a crash repeats them.
         await self._send(batch)
-        sent, latency = time.perf_counter(), now_ms() - min(records[0].timestamp for records in fetched.values())
+        sent, latency = (time.perf_counter(), now_ms() - min(records[0].timestamp for records in fetched.values()))
         # 3. Then the changelog, which is the truth; 4. then RocksDB, which is only ever a copy of it.
         await self._log(writes)
         self._store(writes)

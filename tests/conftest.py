@@ -12,7 +12,9 @@ from liverecall.model.store import ModelStore
 from liverecall.trainer.train import train
 from tests.support import SHOP, recipe, shoppers
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 
@@ -43,7 +45,9 @@ def secure(tmp_path_factory):
     store = ["-keystore", folder / "broker.p12", "-storepass", "for-tests", "-alias", "broker"]
     names = ["-keyalg", "RSA", "-dname", "CN=127.0.0.1", "-ext", "san=ip:127.0.0.1"]
     subprocess.run(["keytool", "-genkeypair", *store, *names], check=True, capture_output=True)
-    subprocess.run(["keytool", "-exportcert", "-rfc", *store, "-file", folder / "ca.pem"], check=True, capture_output=True)
+    subprocess.run(
+        ["keytool", "-exportcert", "-rfc", *store, "-file", folder / "ca.pem"], check=True, capture_output=True
+    )
     return {
         "broker": f"127.0.0.1:{free_port()}",
         "security_protocol": "SASL_SSL",

@@ -67,7 +67,9 @@ class Desk:
 
     def __init__(self, version, history=None, lists=None, publish="every", cache_mb=16):
         lists = lists or ListSettings()
-        self.engine = Engine(history or HistorySettings(), EngineSettings(publish=publish, cache_mb=cache_mb), lists.top_n)
+        self.engine = Engine(
+            history or HistorySettings(), EngineSettings(publish=publish, cache_mb=cache_mb), lists.top_n
+        )
         self.ledger, self.shelf, self.profiles = MemoryLedger(), Shelf(lists), {}
         self.serve(version)
 

@@ -33,6 +33,7 @@ class _Facts(Struct):
     events: int
     learned_until: int
     trained_until: int
+    moment_began: int
     clock: int
     origin: int
 
@@ -59,10 +60,13 @@ def save(store: Path, learner: Learner, reading: Reading) -> None:
         learner.events,
         learner.learned_until,
         learner.trained_until,
+        learner.moment_began,
         popularity.clock,
         popularity.origin,
     )
-    contents = files.dump_network(learner.network.snapshot(), tensors) | {"facts.msgpack": msgspec.msgpack.encode(facts)}
+    contents = files.dump_network(learner.network.snapshot(), tensors) | {
+        "facts.msgpack": msgspec.msgpack.encode(facts)
+    }
     older = _checkpoints(store)
     folder = store / "checkpoints" / f"{int(older[-1].name) + 1 if older else 1:09}"
     files.write_folder(folder, contents, {"settings": learner.network.settings.model_dump()})
@@ -91,11 +95,15 @@ def load(store: Path, recipe: Recipe) -> tuple[Learner, Reading] | None:
             adam["state"].setdefault(int(number), {})[name] = tensor
     optimiser.adam.load_state_dict(adam)
     collector.ledger.records, collector.profiles = facts.records, facts.profiles
-    collector.lessons, collector.validation, collector.size = facts.lessons, facts.validation, examples_in(facts.lessons)
+    collector.lessons, collector.validation, collector.size = (
+        facts.lessons,
+        facts.validation,
+        examples_in(facts.lessons),
+    )
     collector.share, collector.visits = facts.share, facts.visits
     learner.awaited, learner.listed, learner.events = facts.awaited, facts.listed, facts.events
     learner.learned_until, learner.trained_until = facts.learned_until, facts.trained_until
-    popularity.clock, popularity.origin = facts.clock, facts.origin
+    learner.moment_began, popularity.clock, popularity.origin = facts.moment_began, facts.clock, facts.origin
     return learner, facts.reading
 
 

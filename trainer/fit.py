@@ -9,7 +9,9 @@ from liverecall.events.event import Event
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.validation import validate
 
-ONLINE_PACE = float(os.environ.get("PACE", 0.3))  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
+ONLINE_PACE = float(
+    os.environ.get("PACE", 0.25)
+)  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
 _WARM_UP = 20_000  # examples
 _PATIENCE = 3
 
@@ -63,9 +65,10 @@ def fit(
 
     best, best_score, best_epoch = None, -math.inf, 0
     for epoch in range(1, epochs + 1):
-        loss = learner.study(learner.moments, pace)
+        loss = learner.study(learner.moments, pace, dropout=epoch > 1)  # a first pass has nothing to memorise
         done, score = epoch * examples, judge(learner)
-        if os.environ.get("V"): print(epoch, round(loss,4), round(score,4), flush=True)
+        if os.environ.get("V"):
+            print(epoch, round(loss, 4), round(score, 4), flush=True)
         if learner.network.finite() and not score <= best_score:
             best, best_score, best_epoch = learner.network.snapshot(), score, epoch
         elif epoch - best_epoch >= _PATIENCE:

@@ -55,7 +55,7 @@ class Learner:
         self.events = self.descriptions = 0  # how many were taken in
         self.learned_until = -1  # clicks up to this time were learned by the weights that training began from
         self.trained_until = -1  # the time of the newest click, wild ones aside
-        self._moment_began = 0
+        self.moment_began = 0
 
     def take_over(self, weights: Weights) -> None:
         """Go on from published weights alone, which this learner's network is a copy of."""
@@ -91,11 +91,11 @@ class Learner:
         for _, period in groupby(ordered, lambda event: event.click.time // schedule.retrain_every):
             part = list(period)
             began, size = part[0].click.time, self.collector.size
-            moved_on = began - self._moment_began >= self.popularity.half_life / 2
+            moved_on = began - self.moment_began >= self.popularity.half_life / 2
             if size >= _LARGEST_MOMENT or (size >= schedule.min_examples and moved_on and self._past_period(began)):
                 self.end_moment()
             if not self.collector.size:
-                self._moment_began = began
+                self.moment_began = began
             now = self.popularity.clock or began
             self.count(*self.collector.observe(part, now, self.learned_until))
 
@@ -149,12 +149,13 @@ class Learner:
         while len(self.moments) > 1 and surplus > 0:
             surplus -= self.moments.popleft().size
 
-    def study(self, moments: Iterable[Moment], pace: Callable[[int], float]) -> float:
+    def study(self, moments: Iterable[Moment], pace: Callable[[int], float], dropout: bool = False) -> float:
         """One pass; `pace` is told each batch's size and answers with its share of the rates. The mean loss."""
         training, total, examples = self.recipe.training, 0.0, 0
         options = (training.batch_size, training.negatives, training.next_items, self.recipe.history.exclude_seen)
         self.optimiser.make_room()
-        self.network.tower.train()
+        for module in self.network.tower.modules():
+            module.training = dropout or not isinstance(module, torch.nn.Dropout)
         for moment in moments:
             for batch in moment.batches(*options, self.random):
                 total += self.optimiser.step(batch, pace(len(batch.targets)))
@@ -206,11 +207,11 @@ class Learner:
 
     def _past_period(self, time: int) -> bool:
         period = self.recipe.schedule.retrain_every
-        return time // period > self._moment_began // period
+        return time // period > self.moment_began // period
 
     def _admit(self, item: str) -> int:
-        if row := self.catalogue.items.rows.get(item):
-            return row
+        if known := self.catalogue.items.rows.get(item):
+            return known
         if row := self.catalogue.add_item(item, self.recipe.training.max_items):
             self.changed[item] = None
             self._set_attributes(row, self.awaited.pop(item, ""))
@@ -224,7 +225,7 @@ class Learner:
 
     def _optimiser_for(self, network: Network) -> Optimiser:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        network.item_table, network.token_table = network.item_table.to(device), network.token_table.to(device)
+        network.item_table, network.token_table = (network.item_table.to(device), network.token_table.to(device))
         network.tower.to(device)
         return Optimiser(network, self.recipe.training)
 

@@ -10,6 +10,11 @@ from liverecall.trainer.moment import Batch
 _TILE = 100_000  # affinities at a time on a CPU, so that they stay in its cache
 
 
+def target_shares(targets: Tensor) -> Tensor:
+    """Each example's targets share one unit of weight."""
+    return (targets > 0) / (targets > 0).sum(1, keepdim=True)
+
+
 def forward(network: Network, embedded: Embedded, batch: Batch) -> tuple[Tensor, Tensor]:
     """The interests at each example [N, K, d] and the candidates' vectors [C, d]."""
     vectors = embedded.parts.sum(1)
@@ -27,10 +32,12 @@ def score(affinities: Tensor, bias: Tensor, seen: Tensor) -> tuple[Tensor, Tenso
 @torch.no_grad()
 def gradients(network: Network, batch: Batch, interests: Tensor, items: Tensor) -> tuple[float, Tensor, Tensor]:
     """The summed loss and its gradients, by hand: autograd through the maximum costs several times more."""
-    bias, targets, seen = network.tensor(batch.bias).float(), network.tensor(batch.targets), network.tensor(batch.seen)
-    import os
-    shares = (targets > 0) * (torch.arange(targets.size(1)) > 0).float().mul(float(os.environ.get('X', 1)) - 1).add(1)
-    shares /= shares.sum(1, keepdim=True)
+    bias, targets, seen = (
+        network.tensor(batch.bias).float(),
+        network.tensor(batch.targets),
+        network.tensor(batch.seen),
+    )
+    shares = target_shares(targets)
     for_interests, for_items, loss = torch.empty_like(interests), torch.zeros_like(items), items.new_zeros(())
     rows = len(interests) if items.is_cuda else max(_TILE // (len(items) * interests.size(1)), 32)
     for start in range(0, len(interests), rows):

@@ -12,7 +12,9 @@ from liverecall.trainer import loss
 from liverecall.trainer.moment import Batch
 from liverecall.trainer.settings import TrainingSettings
 
-_PRIOR = float(os.environ.get("PRIOR", 5.0))  # as if each row had met this much gradient already, so that one click moves it only a little
+_PRIOR = float(
+    os.environ.get("PRIOR", 5.0)
+)  # as if each row had met this much gradient already, so that one click moves it only a little
 _FORGETTING = float(os.environ.get("FORGET", 0.998))  # per step that touches a row, so that old rows never freeze
 _DECAY = float(os.environ.get("DECAY", 0.0))
 SETTLED = 100.0  # the gradient assumed of a trained row whose true figure was not kept
@@ -23,7 +25,9 @@ class Optimiser:
     def __init__(self, network: Network, settings: TrainingSettings) -> None:
         self.network, self._settings = network, settings
         self._parameters = [parameter for parameter in network.tower.parameters() if parameter.requires_grad]
-        self.adam = torch.optim.AdamW(self._parameters, betas=(0.9, 0.98), weight_decay=float(os.environ.get("WD",0.01)), fused=True)
+        self.adam = torch.optim.AdamW(
+            self._parameters, betas=(0.9, 0.98), weight_decay=float(os.environ.get("WD", 0.1)), fused=True
+        )
         self.item_squares = network.item_table.new_zeros(len(network.item_table))
         self.token_squares = network.item_table.new_zeros(len(network.token_table))
 
@@ -53,7 +57,7 @@ class Optimiser:
 
         assert parts.grad is not None
         for_profiles = torch.zeros_like(profile_parts) if profile_parts.grad is None else profile_parts.grad
-        rate = self._settings.embedding_rate * pace ** float(os.environ.get("EP",0.5))
+        rate = self._settings.embedding_rate * pace ** float(os.environ.get("EP", 0.5))
         _adagrad(network.item_table, self.item_squares, embedded.names[:, 0], parts.grad[:, 0], rate)
         tokens = torch.cat([embedded.names[:, 1:].flatten(), embedded.profile_names.flatten()])
         for_tokens = torch.cat([parts.grad[:, 1:].flatten(0, 1), for_profiles.flatten(0, 1)])
@@ -66,7 +70,8 @@ def _adagrad(table: Tensor, squares: Tensor, rows: Tensor, gradient: Tensor, rat
     rows, places = rows.unique(return_inverse=True)
     gradient = gradient.new_zeros(len(rows), gradient.size(1)).index_add_(0, places, gradient)
     before = squares[rows]
-    if _DECAY: gradient += _DECAY * table[rows] * gradient.square().mean(1, keepdim=True).sqrt()
+    if _DECAY:
+        gradient += _DECAY * table[rows] * gradient.square().mean(1, keepdim=True).sqrt()
     squares[rows] = after = before * _FORGETTING + gradient.square().mean(1) + 1e-12
     table.index_add_(0, rows, gradient.mul_((-rate * (after + _PRIOR).rsqrt())[:, None]))
     untouched = rows[before == 0]

@@ -9,6 +9,7 @@ from liverecall.settings import MINUTE
 HALF_LIVES = 1.25 * MINUTE * 4.0 ** np.arange(9)  # from 75 seconds to 57 days
 _MEMORY = 20_000  # clicks over which the mixture's weights are averaged
 _CLOCK_VOTES = 15
+_REWIND_AFTER = 500  # clicks in a row that are far behind the clock
 _LEAST_WEIGHT = 0.002
 
 Doubles = NDArray[np.float64]
@@ -26,11 +27,11 @@ class Popularity:
         self.totals: Doubles = np.zeros(len(HALF_LIVES))
         self.evidence: Doubles = np.ones(len(HALF_LIVES) + 1)
         self.recent: Ints = np.zeros(0, np.int64)  # the newest clicks' times
-        self.clock = self.origin = 0
+        self.clock = self.origin = self._behind = 0
 
     @property
     def weights(self) -> Doubles:
-        weights = self.evidence / self.evidence.sum() + _LEAST_WEIGHT
+        weights: Doubles = self.evidence / self.evidence.sum() + _LEAST_WEIGHT
         return weights / float(weights.sum())
 
     @property
@@ -57,7 +58,8 @@ class Popularity:
         """The probability of each of the first `rows` rows being clicked next."""
         self.counts = grown(self.counts, rows)
         weights = self.weights
-        return self.counts[:rows] @ (weights[:-1] / self.totals.clip(1e-300)) + float(weights[-1]) / max(items, 1)
+        counted: Doubles = self.counts[:rows] @ (weights[:-1] / self.totals.clip(1e-300))
+        return counted + float(weights[-1]) / max(items, 1)
 
     def lasting(self, rows: int) -> Doubles:
         """Each row's clicks at the longest half-life, as of now."""
@@ -79,7 +81,7 @@ class Popularity:
         # The clock is a median, so a few wild times do not move it, and nothing counts as newer than it.
         self.recent = np.concatenate([self.recent, times])[-_CLOCK_VOTES:]
         if len(self.recent) == _CLOCK_VOTES:
-            self.clock = max(self.clock, int(np.sort(self.recent)[_CLOCK_VOTES // 2]))
+            self._move_clock(int(np.sort(self.recent)[_CLOCK_VOTES // 2]), len(times))
         if self.clock - self.origin > 500 * HALF_LIVES[0]:  # newer clicks weigh more, up to what a double holds
             decay = np.exp2((self.origin - self.clock) / HALF_LIVES)
             self.counts *= decay
@@ -87,3 +89,10 @@ class Popularity:
         weights = np.exp2((np.minimum(times, self.clock) - self.origin)[:, None] / HALF_LIVES)
         np.add.at(self.counts, rows, weights)
         self.totals += weights.sum(axis=0)
+
+    def _move_clock(self, median: int, clicks: int) -> None:
+        """Forward at once. Back only when the traffic shows that a burst of wild times had led it astray."""
+        self._behind = self._behind + clicks if median < self.clock - 10 * MINUTE else 0
+        if self._behind >= _REWIND_AFTER:
+            self.origin, self.clock, self._behind = self.origin - (self.clock - median), median, 0
+        self.clock = max(self.clock, median)

@@ -56,10 +56,10 @@ def _calibrate(index: Index, queries: Floats) -> None:
         return agreement(index.search(queries, seen, 50), exact)
 
     if len(queries) >= _ENOUGH_QUERIES:
-        for record.probes in _PROBES:  # noqa: B020
+        for record.probes in _PROBES:
             if (reachable := recall()) >= (1 + _RECALL_GOAL) / 2:
                 break
-        for record.margin in _MARGINS:  # noqa: B020
+        for record.margin in _MARGINS:
             if recall() >= min(_RECALL_GOAL, reachable - 0.002):
                 break
     record.index_recall = recall()

@@ -79,12 +79,18 @@ class Trainer:
         with self._store.training(), cluster.talking(kafka), ExitStack() as stack:
             self._resume()
             names = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic)
-            topics, marks = cluster.ensure_topics(kafka, (*names, kafka.fallback_topic), window), self._reading.bookmarks
-            clicks, items, users = (stack.enter_context(closing(follower)) for follower in (
-                Follower(kafka, topics[names[0]], marks.get(names[0]), since=max(now_ms() - window, 0)),
-                Follower(kafka, topics[names[1]]),  # from its start each time, since the shelf is not saved
-                Follower(kafka, topics[names[2]], marks.get(names[2])),
-            ))
+            topics, marks = (
+                cluster.ensure_topics(kafka, (*names, kafka.fallback_topic), window),
+                self._reading.bookmarks,
+            )
+            clicks, items, users = (
+                stack.enter_context(closing(follower))
+                for follower in (
+                    Follower(kafka, topics[names[0]], marks.get(names[0]), since=max(now_ms() - window, 0)),
+                    Follower(kafka, topics[names[1]]),  # from its start each time, since the shelf is not saved
+                    Follower(kafka, topics[names[2]], marks.get(names[2])),
+                )
+            )
             self._reading.bookmarks = {names[0]: clicks.bookmark, names[2]: users.bookmark}
             self._sender = stack.enter_context(closing(clients.producer(kafka)))
             self._describe(list(items.backlog()), list(users.backlog()))

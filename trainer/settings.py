@@ -10,7 +10,7 @@ class TrainingSettings(Settings):
 
     epochs: int = Field(default=12, ge=1)
     """The most passes that `train` makes. It stops earlier when validation no longer improves."""
-    budget: int = Field(default=3_000_000, ge=1)
+    budget: int = Field(default=2_500_000, ge=1)
     """The most examples that `train` goes through in all its passes. A longer log is learned from its newest."""
     batch_size: int = Field(default=256, ge=1)
     """Examples in a step."""
@@ -18,7 +18,7 @@ class TrainingSettings(Settings):
     """Draws from the moment's traffic that a step's targets compete with."""
     learning_rate: float = Field(default=0.003, gt=0)
     """The tower's Adam rate."""
-    embedding_rate: float = Field(default=0.05, gt=0)
+    embedding_rate: float = Field(default=0.1, gt=0)
     """The embeddings' Adagrad rate."""
     next_items: int = Field(default=1, ge=1, le=20)
     """How many following clicks each position learns to predict."""
@@ -37,9 +37,9 @@ class TrainingSettings(Settings):
 class ScheduleSettings(Settings):
     """The trainer's schedule"""
 
-    refresh_index_every: Duration = Field(default="1m")  # type: ignore[assignment]
+    refresh_index_every: Duration = Field(default="1m")
     """How often popularity and new items are published."""
-    retrain_every: Duration = Field(default="10m")  # type: ignore[assignment]
+    retrain_every: Duration = Field(default="10m")
     """How often the weights learn from the new events."""
     min_examples: int = Field(default=200, ge=1)
     """A round with fewer new examples than this waits for more."""

@@ -7,6 +7,7 @@ from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import Event
 from liverecall.model.store import ModelStore
 from liverecall.model.version import Version
+from liverecall.settings import HOUR
 from liverecall.trainer import checkpoint
 from liverecall.trainer.fit import Progress, fit, quiet, read
 from liverecall.trainer.learner import Learner, Recipe
@@ -39,5 +40,6 @@ def train(
         weights = make_weights(learner, network, validate(learner, network))
         learner.changed.clear()
         refresh = make_refresh(learner)
-        checkpoint.save(store.folder, learner, checkpoint.Reading(skip_until=learner.trained_until))
+        # A log's last hours are seldom complete. There, the saved histories tell which clicks were taken in.
+        checkpoint.save(store.folder, learner, checkpoint.Reading(skip_until=learner.trained_until - 3 * HOUR))
         return Version(store.publish(weights, refresh, recipe.schedule.keep_weights).name, weights, refresh)

@@ -54,7 +54,9 @@ def validate(learner: Learner, network: Network) -> Verdict:
         ]
         moment = Moment(network.catalogue, lessons, keys, traffic)
         for batch in moment.batches(256, None, 1, learner.recipe.history.exclude_seen, np.random.default_rng(0)):
-            interests, vectors = loss.forward(network, network.embed(batch.features, batch.clicks, batch.profiles), batch)
+            interests, vectors = loss.forward(
+                network, network.embed(batch.features, batch.clicks, batch.profiles), batch
+            )
             bias, seen = network.tensor(batch.bias).float(), network.tensor(batch.seen)
             chances = loss.score(interests @ vectors.T, bias, seen)[1]
             target = chances.gather(1, network.tensor(batch.targets))

@@ -59,10 +59,13 @@ class Recommender:
         width = max(len(click[3]) for click in session)
         tokens = torch.tensor([click[3] + [0] * (width - len(click[3])) for click in session], dtype=torch.long)
         with serving():
-            vectors, profiles = torch.from_numpy(self.version.weights.vectors[known]), network.token_table[tokens].sum(1)
+            vectors, profiles = (
+                torch.from_numpy(self.version.weights.vectors[known]),
+                network.token_table[tokens].sum(1),
+            )
             past = torch.arange(1, len(long) + 1)[None] if long else torch.zeros(1, 1, dtype=torch.long)
             carry = self.tower.begin(Past(vectors, past, past, past, vectors, profiles[:1], torch.zeros(1)))
-            memory, last = torch.zeros(1, 0, self.tower.memory_size), torch.arange(len(session)) == len(session) - 1
+            memory, last = (torch.zeros(1, 0, self.tower.memory_size), torch.arange(len(session)) == len(session) - 1)
             start = torch.zeros(1, dtype=torch.long)
             step = Step(vectors[None, len(long) + 1 :], profiles[None], carry, memory, start, last[None])
             interests = self.tower.advance(step).interests.numpy()

@@ -74,7 +74,7 @@ class WindowTower(Tower):
         long, real = step.carry.split([self.span * self.width, self.span], 1)
         session, places = whole_session(step)
         clicks = torch.cat([long.unflatten(1, (self.span, self.width)), session], 1)
-        return self.drop(clicks * self.scale), pad(real, [0, session.size(1)], value=1.0) > 0, places + self.span
+        return (self.drop(clicks * self.scale), pad(real, [0, session.size(1)], value=1.0) > 0, places + self.span)
 
     def advance(self, step: Step) -> Stepped:
         clicks, real, places = self.timeline(step)

@@ -72,8 +72,7 @@ class FeedForward(nn.Module):
         self.drop, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
 
     def forward(self, states: Tensor) -> Tensor:
-        states = self.norm(states + self.drop(self.layers(states)))
-        return states
+        return self.norm(states + self.drop(self.layers(states)))
 
 
 class EncoderLayer(nn.Module):
@@ -91,8 +90,7 @@ class EncoderLayer(nn.Module):
         visible = visible | torch.eye(states.size(1), dtype=torch.bool, device=states.device)
         queries, keys, values = self.project(states).unflatten(2, (3, self.heads, -1)).transpose(1, 3).unbind(2)
         mixed = scaled_dot_product_attention(queries, keys, values, visible[:, None]).transpose(1, 2).flatten(2)
-        states = self.feed(self.norm(states + self.drop(self.out(mixed))))
-        return states
+        return self.feed(self.norm(states + self.drop(self.out(mixed))))
 
 
 class InterestWeights(nn.Sequential):

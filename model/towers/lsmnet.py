@@ -28,8 +28,7 @@ class GraphRound(nn.Module):
         keys, values = neighbours.unflatten(2, (2, self.heads, -1)).unbind(2)  # [4, M, heads, d / heads]
         logits = (keys * self.query(nodes).unflatten(1, (self.heads, -1))).sum(3, keepdim=True)
         mixed = ((logits * self.sharpness).softmax(0) * values).sum(0).flatten(1)
-        nodes = self.norm(nodes + self.out(mixed))
-        return nodes
+        return self.norm(nodes + self.out(mixed))
 
     def centre(self, nodes: Tensor, centres: Tensor, owners: Tensor) -> Tensor:
         """c = MultiHead(c; [c, E])."""
@@ -38,8 +37,7 @@ class GraphRound(nn.Module):
         keys, values = self.centre_key_value(torch.cat([centres, nodes])).unflatten(1, (2, self.heads, -1)).unbind(1)
         queries = self.centre_query(centres).index_select(0, owners).unflatten(1, (self.heads, -1))
         weights = segment_softmax((keys * queries).sum(2) * self.sharpness, owners, count)
-        centres = self.centre_norm(centres + self.centre_out(segment_sum(weights[..., None] * values, owners, count)))
-        return centres
+        return self.centre_norm(centres + self.centre_out(segment_sum(weights[..., None] * values, owners, count)))
 
 
 class LSMNet(Tower):
@@ -68,7 +66,9 @@ class LSMNet(Tower):
         session, ends = whole_session(step)
         sessions, count = step.wanted.nonzero()[:, 0], ends.size(0)
         owners, places = (torch.arange(session.size(1), device=ends.device) <= ends[:, None]).nonzero().unbind(1)
-        items = self.drop(session * self.scale).flatten(0, 1).index_select(0, sessions[owners] * session.size(1) + places)
+        items = (
+            self.drop(session * self.scale).flatten(0, 1).index_select(0, sessions[owners] * session.size(1) + places)
+        )
         nodes = first = items + self.places.index_select(0, ends[owners] - places)  # E^0 [M, d]
         if self.has_graph:
             before = torch.arange(owners.size(0), device=ends.device) - (places > 0).long()

@@ -19,5 +19,4 @@ class Mind(WindowTower):
 
     def read(self, clicks: Tensor, real: Tensor) -> Tensor:
         capsules = route(self.bilinear(clicks)[:, None], self.logits.expand(clicks.size(0), -1, -1), real)
-        interests: Tensor = self.out(capsules * self.scale)
-        return interests
+        return self.out(capsules * self.scale)

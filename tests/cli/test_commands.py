@@ -43,7 +43,9 @@ def test_from_files_to_lists_over_tls_with_a_login(broker, secure, files, tmp_pa
         assert {json.loads(line)["user_id"] for line in lines} == {"shopper-1"}
         for source in ([], ["--state", tmp_path / "state"]):
             shown = succeeds("inspect", "shopper-1", *models, *source, *rig.flags)
-            assert all(words in shown for words in ("plan=gold", "long-term gate", json.loads(lines[-1])["item_ids"][0]))
+            assert all(
+                words in shown for words in ("plan=gold", "long-term gate", json.loads(lines[-1])["item_ids"][0])
+            )
         assert "serving" in succeeds("models", "list", *models)
         refused = command("subscribe", *rig.flags, "--sasl-password=not-this-one", "--broker-wait=1s")
         assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
@@ -55,7 +57,9 @@ def test_the_examples_send_a_click_and_print_its_list(broker, store, tmp_path):
     with Rig(broker.address, tmp_path, store.folder, clicks_topic="clicks", recalls_topic="recalls") as rig:
         rig.worker().ready()
         subprocess.run([sys.executable, EXAMPLES / "producer.py", broker.address, "u42", ITEMS[0]], check=True)
-        with subprocess.Popen([sys.executable, EXAMPLES / "subscriber.py", broker.address], stdout=subprocess.PIPE) as reader:
+        with subprocess.Popen(
+            [sys.executable, EXAMPLES / "subscriber.py", broker.address], stdout=subprocess.PIPE
+        ) as reader:
             line = reader.stdout.readline()
             reader.kill()
     assert line.startswith(b"u42 ['")

@@ -30,7 +30,13 @@ def run(*arguments, toml=None, **variables):
 def test_flags_outrank_variables_which_outrank_the_file():
     toml = 'top_n = 1\nsession_max = 1\nwindow = "1h"\nmodels = "m"\ninterests = 2\nanonymous = false'
     taken = run("--top-n=3", toml=toml, LIVERECALL_TOP_N="2", LIVERECALL_SESSION_MAX="2")
-    assert [taken[name] for name in ("top_n", "session_max", "window", "models", "anonymous")] == [3, 2, 3_600_000, "m", False]
+    assert [taken[name] for name in ("top_n", "session_max", "window", "models", "anonymous")] == [
+        3,
+        2,
+        3_600_000,
+        "m",
+        False,
+    ]
 
 
 def test_lists_and_pairs_can_be_written_every_way():

@@ -45,7 +45,12 @@ def test_the_51st_click_opens_a_session():
 
 
 def test_the_long_term_part_is_the_seven_days_before_the_sessions_start():
-    events = [click("u", "gone", -1), click("u", "kept", attributes="brand=x"), click("u", "a", 7 * DAY), click("u", "b", 7 * DAY + 500)]
+    events = [
+        click("u", "gone", -1),
+        click("u", "kept", attributes="brand=x"),
+        click("u", "a", 7 * DAY),
+        click("u", "b", 7 * DAY + 500),
+    ]
     history, _ = history_of(events)
     assert parts(history) == (["kept"], ["a", "b"])
     assert history.attribute_sets() == {"item_id": ["kept"], "brand": ["x"]}
@@ -63,7 +68,12 @@ def test_a_click_older_than_a_full_record_is_too_late():
 
 @pytest.mark.parametrize(
     ("again", "counts"),
-    [(click("u", "a"), False), (click("u", "b", 9, id="e1"), False), (click("u", "a", 1), True), (click("u", "a", type="buy"), True)],
+    [
+        (click("u", "a"), False),
+        (click("u", "b", 9, id="e1"), False),
+        (click("u", "a", 1), True),
+        (click("u", "a", type="buy"), True),
+    ],
 )
 def test_a_resend_has_the_same_id_or_the_same_item_type_and_time(again, counts):
     assert len(history_of([click("u", "a", id="e1"), again])[0].clicks) == 1 + counts
@@ -72,7 +82,7 @@ def test_a_resend_has_the_same_id_or_the_same_item_type_and_time(again, counts):
 def test_types_are_ignored_hide_items_or_count_as_the_settings_say():
     events = [click("u", "a", type="impression"), click("u", "b", 1, type="dislike"), click("u", "c", 2, type="view")]
     history, _ = history_of(events)
-    assert (parts(history)[1], history.hidden) == (["c"], ["b"])
+    assert (parts(history)[1], list(history.hidden)) == (["c"], ["b"])
     assert parts(history_of(events, count_types="impression")[0])[1] == ["a"]
 
 
@@ -120,7 +130,9 @@ def test_arrival_order_does_not_matter(order, spans):
 @given(gaps, st.data())
 def test_reading_a_topic_again_from_any_offset_changes_nothing(spans, data):
     events = data.draw(st.permutations(timeline(spans)))
-    kinds = data.draw(st.lists(st.sampled_from(["", "", "", "", "dislike", "forget"]), min_size=len(events), max_size=len(events)))
+    kinds = data.draw(
+        st.lists(st.sampled_from(["", "", "", "", "dislike", "forget"]), min_size=len(events), max_size=len(events))
+    )
     events = [
         Event("u", Click(e.click.time, e.click.item, type=kind), 0, offset)
         for offset, (e, kind) in enumerate(zip(events, kinds))

@@ -126,5 +126,12 @@ def test_an_items_file_gives_attributes_but_not_free_text(tmp_path):
 
 
 def test_an_items_file_without_a_header_starts_with_its_ids(tmp_path):
-    (path := tmp_path / "films.dat").write_bytes("".join(f"{n}::Café no {n}, The::Drama|War\n" for n in range(30)).encode("latin-1"))
+    (path := tmp_path / "films.dat").write_bytes(
+        "".join(f"{n}::Café no {n}, The::Drama|War\n" for n in range(30)).encode("latin-1")
+    )
     assert read_descriptions(path, "item_id", LogSettings()).attributes["0"] == "column_3=Drama\ncolumn_3=War"
+
+
+def test_stragglers_are_told_from_the_steady_traffic(tmp_path):
+    times = [*range(5000), *(5000 + 3600 * n for n in range(1, 40))]
+    assert read(tmp_path, "user,item,time\n" + "".join(f"u,i,{time}\n" for time in times)).traffic_ends() == 4_999_000

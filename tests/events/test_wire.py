@@ -25,7 +25,16 @@ def test_a_full_event_is_read_and_unknown_fields_are_ignored():
 
 
 @pytest.mark.parametrize(
-    "time", [1507680000, 1507680000.0, "1507680000", 1507680000000, 1507680000000000, "2017-10-11", "2017-10-11T02:00:00+02:00"]
+    "time",
+    [
+        1507680000,
+        1507680000.0,
+        "1507680000",
+        1507680000000,
+        1507680000000000,
+        "2017-10-11",
+        "2017-10-11T02:00:00+02:00",
+    ],
 )
 def test_every_spelling_of_a_time_means_the_same(time):
     assert decode({"timestamp": time}).click.time == 1507680000000
@@ -65,7 +74,9 @@ def test_forget_needs_no_item():
 
 def test_nested_paths_map_a_segment_event():
     paths = "user_id=userId,user_id=anonymousId,item_id=properties.products.0.sku,item.brand=properties.brand"
-    message = b'{"userId": null, "anonymousId": "a1", "user": 5, "properties": {"brand": "x", "products": [{"sku": 9}]}}'
+    message = (
+        b'{"userId": null, "anonymousId": "a1", "user": 5, "properties": {"brand": "x", "products": [{"sku": 9}]}}'
+    )
     assert decode(message, field=f"{paths},user.plan=traits.plan") == Event("a1", Click(NOW, "9", attributes="brand=x"))
     with pytest.raises(SettingsError, match="sku"):
         decode({}, field="sku=properties.sku")
@@ -81,7 +92,11 @@ def test_a_tombstone_describes_an_unavailable_item():
     assert decode_description(b"i", b'{"attributes": {"a": 1}}') == ("i", "a=1", True)
 
 
-values = st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | st.text(), lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=6)
+values = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=6,
+)
 fields = st.sampled_from(["user_id", "item_id", "timestamp", "session_id", "event_type", "item", "user"])
 
 

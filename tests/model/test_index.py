@@ -23,7 +23,9 @@ QUERIES = CENTRES[RANDOM.integers(40, size=(30, 3))] * np.float32(0.5)
 def weights():
     network = Network.empty(TowerSettings(width=16))
     for number in range(COUNT):
-        network.catalogue.describe(network.catalogue.add_item(str(number), COUNT), f"brand={number % 30}\nlot={number % 200}")
+        network.catalogue.describe(
+            network.catalogue.add_item(str(number), COUNT), f"brand={number % 30}\nlot={number % 200}"
+        )
     vectors = (CENTRES[np.arange(COUNT + 1) % 40] + RANDOM.normal(size=(COUNT + 1, 16)) * 0.3).astype(np.float32)
     network.item_table = torch.from_numpy(vectors)
     popularity = np.append(-np.inf, -3 - 0.5 * np.log(RANDOM.permutation(COUNT) + 1)).astype(np.float32)
@@ -44,7 +46,9 @@ def test_exact_search_equals_sorting_every_score_without_the_seen(weights):
     top = index_of(weights).search_exactly(QUERIES, seen, 20)
     np.testing.assert_allclose(top.scores, np.take_along_axis(scores_of(weights), order[:, 5:25], 1), atol=1e-4)
     nearest = np.einsum("ukd,und->unk", QUERIES, weights.vectors[top.rows])
-    np.testing.assert_allclose(np.take_along_axis(nearest, top.interests[..., None], 2)[..., 0], nearest.max(2), atol=1e-5)
+    np.testing.assert_allclose(
+        np.take_along_axis(nearest, top.interests[..., None], 2)[..., 0], nearest.max(2), atol=1e-5
+    )
 
 
 def test_faiss_finds_what_lies_outside_the_hot_items(weights):
@@ -80,3 +84,8 @@ def test_an_item_that_only_the_refresh_knows_competes_on_its_popularity(weights)
 
 def test_quantities_are_bucketed_and_codes_are_not():
     assert token_names(ITEM, "price=31\nprice=33.5\nshop=31") == ["item.price=~32", "item.price=~32", "item.shop=31"]
+
+
+@pytest.mark.parametrize("price", ["1234.5", "1.2345E+03", "$1,234.50", "1234,5", "1 234,5 €", "1.234,5"])
+def test_a_price_means_the_same_however_it_is_written(price):
+    assert token_names(ITEM, f"account=12\nbrand=ACME\nunitprice={price}") == ["item.account=12", "item.brand=acme", "item.unitprice=~1.4e+03"]

@@ -15,7 +15,9 @@ def publish(store, times, keep=12):
     return [store.publish(version.weights, version.refresh, keep) for _ in range(times)][-1]
 
 
-@pytest.mark.parametrize("name", ["tower.safetensors", "catalogue.jsonl", "index.faiss", "manifest.json", "refresh.json"])
+@pytest.mark.parametrize(
+    "name", ["tower.safetensors", "catalogue.jsonl", "index.faiss", "manifest.json", "refresh.json"]
+)
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data.replace(b"e", b"a", 3)])
 def test_a_damaged_file_is_refused(store, name, damage):
     path = next(path for path in store.folder.glob(f"[rw]*/*/{name}") if name != "manifest.json" or "w0" in str(path))

@@ -42,7 +42,9 @@ def clicks(items):
 def test_a_planted_answer_is_learned(name):
     desk = Desk(trained(name))
     for category in ("coffee", "garden"):
-        listed = desk.items(*(click(category, SHOP.shelves[category, brand][0], n) for n, brand in enumerate(SHOP.brands[:3])))
+        listed = desk.items(
+            *(click(category, SHOP.shelves[category, brand][0], n) for n, brand in enumerate(SHOP.brands[:3]))
+        )
         assert sum(category in SHOP.attributes[item] for item in listed[:20]) >= 15  # chance gives 2.5
 
 
@@ -54,7 +56,9 @@ def test_a_first_click_on_an_unknown_item_gets_a_full_list(name):
 
 def test_no_position_sees_what_follows_it(name):
     network = trained(name).weights.network
-    one, other = (recompute(network, Stretch(clicks(ITEMS[:3]), clicks([*ITEMS[50:54], last]))) for last in ITEMS[100::100][:2])
+    one, other = (
+        recompute(network, Stretch(clicks(ITEMS[:3]), clicks([*ITEMS[50:54], last]))) for last in ITEMS[100::100][:2]
+    )
     np.testing.assert_allclose(one[:-1], other[:-1], atol=1e-5)
     assert np.abs(one[-1] - other[-1]).max() > 1e-3
 

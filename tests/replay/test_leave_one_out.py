@@ -18,12 +18,19 @@ def users_of(tmp_path, events, least=5):
 def test_rare_items_go_first_then_users_and_ties_keep_the_files_order(tmp_path):
     visits = {"u": "cbax", "v": "abc", "w": "abc", "short": "aby"}
     users = users_of(tmp_path, [click(user, item) for user, items in visits.items() for item in items], least=3)
-    assert {user: "".join(e.click.item for e in mine) for user, mine in users.items()} == {"u": "cba", "v": "abc", "w": "abc"}
+    assert {user: "".join(e.click.item for e in mine) for user, mine in users.items()} == {
+        "u": "cba",
+        "v": "abc",
+        "w": "abc",
+    }
 
 
 def test_the_held_out_events_reach_neither_training_nor_popularity(tmp_path):
     users = users_of(tmp_path, shoppers(600))
-    changed = {user: [*mine[:-2], *(Event(user, replace(e.click, item=ITEMS[0])) for e in mine[-2:])] for user, mine in users.items()}
+    changed = {
+        user: [*mine[:-2], *(Event(user, replace(e.click, item=ITEMS[0])) for e in mine[-2:])]
+        for user, mine in users.items()
+    }
     learners = []
     for variant in (users, changed):
         (study := LeaveOneOut(variant, recipe(), Descriptions(), Descriptions())).train(quiet)

@@ -44,7 +44,9 @@ def whole(tmp_path_factory):
 def test_pairs_repeats_and_returns_are_told_apart(tmp_path):
     day = 86_400
     visits = [("old", -8 * day), ("seen", -day), ("a", 0), ("a", 0), ("old", 5), ("seen", 10), ("b", 609), ("c", 1209)]
-    clicks = read_clicks(study_of(tmp_path / "log.csv", [click("u", *visit) for visit in visits], NOW), Rules(HistorySettings()))
+    clicks = read_clicks(
+        study_of(tmp_path / "log.csv", [click("u", *visit) for visit in visits], NOW), Rules(HistorySettings())
+    )
     kinds = [Kind.RETURN, Kind.NONE, Kind.PAIR, Kind.REPEAT, Kind.PAIR, Kind.RETURN]
     assert clicks.kind[clicks.test_start :].tolist() == kinds
     assert clicks.targets(2, 8).tolist() == [4, -1, 5, 6, 7, -1]
@@ -64,7 +66,10 @@ def test_the_baselines_follow_each_click_and_leave_out_what_was_seen(tmp_path):
     events = [*old, *pairs, *(click(f"h{n}", "hot", 10) for n in range(4)), click("u", "a", 20)]
     clicks = read_clicks(study_of(tmp_path / "log.csv", events, NOW + 20_000), Rules(HistorySettings()))
     baselines = Baselines(clicks, np.zeros(len(clicks.items), np.int32), 0)
-    for choice, expected in ((Choice(), ["hot", "b", "stale"]), (Choice(pair_half_life=float(HOUR)), ["b", "hot", "stale"])):
+    for choice, expected in (
+        (Choice(), ["hot", "b", "stale"]),
+        (Choice(pair_half_life=float(HOUR)), ["b", "hot", "stale"]),
+    ):
         rows = next(baselines.lists(choice, clicks.test_start, len(events), 3))[0]
         assert [clicks.items.names[row] for row in rows] == expected
 
@@ -120,7 +125,10 @@ def test_the_live_hit_rate_equals_the_one_on_replays_pairs(rig, tmp_path):
     rig.send(events := EVENTS[:1500])
     worker = rig.worker("--publish=every").ready()
     rig.drain()
-    lists = {(r["user_id"], r["event"]["timestamp"]): r["item_ids"] for r in (json.loads(m.value()) for m in rig.read(rig.kafka.recalls_topic))}
+    lists = {
+        (r["user_id"], r["event"]["timestamp"]): r["item_ids"]
+        for r in (json.loads(m.value()) for m in rig.read(rig.kafka.recalls_topic))
+    }
     clicks = read_clicks(study_of(tmp_path / "log.csv", events, 0), Rules(HistorySettings()))
     pairs = [(events[clicks.previous[n]], events[n]) for n in np.flatnonzero(clicks.kind == Kind.PAIR)]
     hits = sum(second.click.item in lists[first.user, first.click.time][:20] for first, second in pairs)
@@ -136,7 +144,13 @@ def test_the_report_says_in_words_what_is_wrong_and_keeps_the_logs_text_as_text(
     findings.tallies[0].add_interests(np.ones((9999, 4, 8), np.float32), [0] * 9999)
     report.write(findings, tmp_path)
     page = (tmp_path / "report.html").read_text()
-    for words in ("does not beat", "have collapsed", "history is empty for 100%", "exclude_seen rules out 50%", "&lt;script&gt;"):
+    for words in (
+        "does not beat",
+        "have collapsed",
+        "history is empty for 100%",
+        "exclude_seen rules out 50%",
+        "&lt;script&gt;",
+    ):
         assert words in page
     assert "<script" not in page
 

@@ -89,7 +89,9 @@ def test_forgetting_drops_the_users_lists_record_and_cache(version):
 
 def test_an_explanation_is_of_the_list_that_was_served(version):
     desk = Desk(version)
-    served = desk.process([click("u", ITEMS[n], n * 400 * n) for n in range(4)] + [click("u", ITEMS[9], 3601)]).recalls[-1]
+    served = desk.process([click("u", ITEMS[n], n * 400 * n) for n in range(4)] + [click("u", ITEMS[9], 3601)]).recalls[
+        -1
+    ]
     history = History.decode(desk.ledger.read([b"uu"])[0])
     why = explain("u", history, "", version, desk.shelf, Rules(HistorySettings()), 50)
     assert [reason.item for reason in why.reasons] == served.item_ids

@@ -37,7 +37,9 @@ def serve(rig, events, *flags, **options):
 
 def alter(rig, topic, **configs):
     with rig.admin() as admin:
-        admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, {k.replace("_", "."): v for k, v in configs.items()})])
+        admin.alter_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, topic, {k.replace("_", "."): v for k, v in configs.items()})]
+        )
 
 
 def test_every_click_gets_its_list_across_a_restart(rig):
@@ -79,7 +81,9 @@ def test_items_and_users_topics_reach_the_lists_with_no_trainer(rig):
     first = listed(rig, click("a", ITEMS[0])).item_ids
     rig.send_raw([(first[0], b'{"available": false}'), (first[1], None), (b"x", b"rubbish")], rig.kafka.items_topic)
     users = iter(range(100))
-    later = wait_for(lambda: first[1] not in (items := listed(rig, click(f"u{next(users)}", ITEMS[0])).item_ids) and items, 10)
+    later = wait_for(
+        lambda: first[1] not in (items := listed(rig, click(f"u{next(users)}", ITEMS[0])).item_ids) and items, 10
+    )
     assert (later[:48], len(later)) == (first[2:], 50)
 
 
@@ -89,7 +93,11 @@ def test_forget_erases_the_record_the_list_and_the_interests(rig):
     serve(rig, events, f"--interests-topic={interests}")
     assert len(json.loads(rig.newest(interests)[b"leaves"])["vectors"]) == 4
     serve(rig, [click("leaves", "", 1, type="forget"), *events], f"--interests-topic={interests}")
-    assert (list(rig.histories()), list(lists_in(rig)), list(rig.newest(interests))) == (["stays"], ["stays"], [b"stays"])
+    assert (list(rig.histories()), list(lists_in(rig)), list(rig.newest(interests))) == (
+        ["stays"],
+        ["stays"],
+        [b"stays"],
+    )
 
 
 def test_idle_users_expire_from_the_changelog_and_the_lists(rig):
@@ -161,7 +169,9 @@ def test_added_partitions_stop_the_worker_and_a_new_app_id_rebuilds_the_state(ri
 @pytest.mark.parametrize(("topic", "policy"), [("recalls", "delete"), ("users-changelog", "compact,delete")])
 def test_a_topic_with_the_wrong_cleanup_policy_is_refused_with_the_fix(rig, topic, policy):
     with rig.admin() as admin:
-        admin.create_topics({f"{rig.kafka.app_id}-{topic}": {"num_partitions": 3, "configs": {"cleanup.policy": policy}}})
+        admin.create_topics(
+            {f"{rig.kafka.app_id}-{topic}": {"num_partitions": 3, "configs": {"cleanup.policy": policy}}}
+        )
     assert (worker := rig.worker()).ended() == 1
     assert "--add-config cleanup.policy=compact" in worker.log
 

@@ -18,12 +18,15 @@ def test_the_gradients_by_hand_equal_autograds(next_items):
     learner = learner_of(shoppers(50))
     learner.observe(shoppers(40, seed=2))
     learner.end_moment()
-    batch, network = next(learner.moments[0].batches(200, 100, next_items, "window", learner.random)), learner.network
+    learner.optimiser.make_room()
+    batch, network = (next(learner.moments[0].batches(200, 100, next_items, "window", learner.random)), learner.network)
     embedded = network.embed(batch.features, batch.clicks, batch.profiles)
     interests, items = (part.detach().requires_grad_() for part in loss.forward(network, embedded, batch))
     total, *gradients = loss.gradients(network, batch, interests, items)
 
-    scores = ((interests @ items.T).amax(1) + torch.tensor(batch.bias).float()).scatter(1, torch.tensor(batch.seen), -1e9)
+    scores = ((interests @ items.T).amax(1) + torch.tensor(batch.bias).float()).scatter(
+        1, torch.tensor(batch.seen), -1e9
+    )
     chances = scores.log_softmax(1).gather(1, targets := torch.tensor(batch.targets))
     expected = -(chances * loss.target_shares(targets)).sum()
     expected.backward()
@@ -37,7 +40,10 @@ def test_each_click_of_a_visit_is_an_example_once_even_across_the_session_cut():
     events = [click("u", item, n) for n, item in enumerate("abcde")]
     for part in (events[:2], events[1:], [click("u", "f", 5000)]):
         collector.observe(part, NOW, -1)
-    shown = [([c.item for c in one.stretch.long], [c.item for c in one.stretch.session], one.first) for one in collector.lessons]
+    shown = [
+        ([c.item for c in one.stretch.long], [c.item for c in one.stretch.session], one.first)
+        for one in collector.lessons
+    ]
     assert shown == [([], list("abcd"), 1), (list("abc"), list("de"), 1)]
 
 
@@ -96,7 +102,12 @@ def test_forgetting_takes_a_user_out_of_the_trainers_window():
 
 def test_the_tower_learns_from_event_types_and_profiles():
     """What follows "x" depends only on its type, or only on the profile."""
-    cases = {"bought": {"type": "purchase"}, "viewed": {"type": "view"}, "north": {"profile": "r=n"}, "south": {"profile": "r=s"}}
+    cases = {
+        "bought": {"type": "purchase"},
+        "viewed": {"type": "view"},
+        "north": {"profile": "r=n"},
+        "south": {"profile": "r=s"},
+    }
     events = [
         event
         for n in range(300)
@@ -105,3 +116,12 @@ def test_the_tower_learns_from_event_types_and_profiles():
     ]
     desk = Desk(version_of(learner_of(sorted(events, key=lambda event: event.click.time), recipe(epochs=8))))
     assert [desk.items(click(answer, "x", **fields))[0] for answer, fields in cases.items()] == list(cases)
+
+
+def test_popularity_recovers_from_a_burst_of_wild_times():
+    popularity = popularity_of(20 * MINUTE)
+    now = popularity.clock
+    popularity.add(np.full(20, 7), np.full(20, now + DAY), 300)
+    popularity.add(np.full(1200, 9), now + np.arange(1200) * 1000, 300)
+    assert popularity.clock < now + DAY / 2
+    assert popularity.shares(301, 300)[9] > 0.5

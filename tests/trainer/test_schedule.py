@@ -16,7 +16,10 @@ from tests.support import ITEMS, NOW, Desk, click, recipe, shoppers
 
 def later(count, seed=3):
     """Other shoppers, after all that the trained store has seen."""
-    return [Event(f"{seed}{e.user}", replace(e.click, time=e.click.time + 30 * MINUTE)) for e in shoppers(count, seed, days=0.01)]
+    return [
+        Event(f"{seed}{e.user}", replace(e.click, time=e.click.time + 30 * MINUTE))
+        for e in shoppers(count, seed, days=0.01)
+    ]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Real trainer and worker processes on Apache Kafka."""
 
 import json
+from functools import partial
 
 from bench.rig import wait_for
 from liverecall.model.store import ModelStore
@@ -9,6 +10,10 @@ from tests.support import ITEMS, click, lists_in, shoppers
 from tests.trainer.test_schedule import later
 
 QUICK = ("--refresh-index-every=300ms", "--retrain-every=1s", "--min-examples=50")
+
+
+def has_taken(trainer, total):
+    return trainer.metric("trainer_events") == total and trainer.metric("trainer_round_seconds")
 
 
 def test_from_nothing_lists_begin_and_no_click_is_lost(rig):
@@ -22,7 +27,9 @@ def test_from_nothing_lists_begin_and_no_click_is_lost(rig):
     assert set(lists_in(rig)) == {event.user for event in events}
     assert sum(len(history.clicks) for history in rig.histories().values()) == len(events)
     wait_for(lambda: trainer.metric("trainer_round_seconds") and trainer.metric("trainer_events") == len(events))
-    wait_for(lambda: len(json.loads(rig.newest(rig.kafka.fallback_topic).get(b"fallback", "{}")).get("item_ids", ())) == 50)
+    wait_for(
+        lambda: len(json.loads(rig.newest(rig.kafka.fallback_topic).get(b"fallback", "{}")).get("item_ids", ())) == 50
+    )
     assert (second := rig.trainer()).ended() == 1
     assert "another trainer" in second.log
     assert trainer.stop() == 0
@@ -38,7 +45,7 @@ def test_kills_and_the_overlap_with_train_skip_no_event_and_count_none_twice(rig
         for part in (seed, seed + 10):  # the first is trained on and saved; the kill comes right after the second
             rig.send(events := later(30, part))
             total += len(events)
-            wait_for(lambda: trainer.metric("trainer_events") == total and trainer.metric("trainer_round_seconds"))  # noqa: B023
+            wait_for(partial(has_taken, trainer, total))
         trainer.kill()
     trainer = rig.trainer(*QUICK).ready()
     rig.send(events := later(30, seed=6))
