@@ -49,7 +49,9 @@ def run_manifests(stack: ExitStack, broker: str, folder: Path) -> list[int]:
             ports.append(port := free_port())
             local = {name: mounts.get(value, value) for name, value in variables.items()}
             arguments = [mounts.get(argument, argument) for argument in container["args"]]
-            start(stack, [sys.executable, "-m", "liverecall", *arguments], local | {"LIVERECALL_METRICS_PORT": str(port)})
+            start(
+                stack, [sys.executable, "-m", "liverecall", *arguments], local | {"LIVERECALL_METRICS_PORT": str(port)}
+            )
             wait_for(lambda: fetch(port, container["livenessProbe"]["httpGet"]["path"]))  # noqa: B023
     return ports
 
@@ -71,7 +73,9 @@ def main() -> None:
         broker = stack.enter_context(Broker(folder / "kafka"))
         ports, prometheus = run_manifests(stack, broker.address, folder), free_port()
         job = {"job_name": "liverecall", "static_configs": [{"targets": [f"127.0.0.1:{port}" for port in ports]}]}
-        (config := folder / "prometheus.yaml").write_text(yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+        (config := folder / "prometheus.yaml").write_text(
+            yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
+        )
         flags = [f"--config.file={config}", f"--storage.tsdb.path={folder / 'tsdb'}", "--log.level=error"]
         start(stack, ["prometheus", *flags, f"--web.listen-address=127.0.0.1:{prometheus}"], {})
         rig = Rig(broker.address, folder, clicks_topic="clicks")

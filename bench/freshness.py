@@ -29,7 +29,9 @@ from liverecall.model.store import ModelStore
 @click.option("--events", default=60_000)
 @click.option("--speed", default=60)
 def main(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, events: int, speed: int) -> None:
-    load = Workload.of(Log(logs, LogSettings.model_validate({"user_attribute": user_attribute})), parse_time(since), events)
+    load = Workload.of(
+        Log(logs, LogSettings.model_validate({"user_attribute": user_attribute})), parse_time(since), events
+    )
     with (
         TemporaryDirectory() as folder,
         Broker(Path(folder, "kafka")) as broker,
@@ -57,10 +59,14 @@ def main(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, e
             for item in launches.keys() & recall["item_ids"]:
                 listed[item] = min(listed.get(item, (1e18, 0)), (message.timestamp()[1] / 1000, int(refresh)))
         print(f"{sent:,} events sent, {len(answered):,} answered, over {len(weights) - 1} swaps of weights")
-        print(f"live HR@20 {worker.metric('hits_total') / worker.metric('pairs_total'):.3f}; last round {trainer.metric('trainer_round_seconds'):.1f} s")
+        print(f"live HR@20 {worker.metric('hits_total') / worker.metric('pairs_total'):.3f}")
+        print(f"last round {trainer.metric('trainer_round_seconds'):.1f} s")
         for item, (moment, refresh) in launches.items():
             seen = listed.get(item)
-            print(item, f"listed after {seen[1] - refresh} refreshes, {seen[0] - moment:.1f} s" if seen else "never listed")
+            print(
+                item,
+                f"listed after {seen[1] - refresh} refreshes, {seen[0] - moment:.1f} s" if seen else "never listed",
+            )
 
 
 if __name__ == "__main__":

@@ -53,7 +53,9 @@ def shop_story(shop: Shop) -> Story:
 def story_of(log: Log, items: Descriptions, users: Descriptions) -> Story:
     """The shopper retraces the last clicks of the two users who were active most recently."""
     since, counts = log.time_at(max(log.count - _MOST_EVENTS, 0)), Rules(HistorySettings()).counts
-    past = [event for event in chain.from_iterable(log.batches(since, log.traffic_ends() + 1)) if counts(event.click.type)]
+    past = [
+        event for event in chain.from_iterable(log.batches(since, log.traffic_ends() + 1)) if counts(event.click.type)
+    ]
     if not past:
         raise InputFileError("the log has no clicks")
     trails: dict[str, list[Click]] = {}

@@ -76,11 +76,14 @@ def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None
         terminal.note(f"  left out: {stragglers:,} stragglers after the steady traffic ends; --until includes them")
     process.tune(process.training_threads())
     from liverecall.model.store import ModelStore
+    from liverecall.trainer.fit import horizon
     from liverecall.trainer.train import train
 
-    store = ModelStore(models)
+    store, start = ModelStore(models), horizon(log, end, recipe(chosen))
     with terminal.progress() as progress:
-        version = train(store, recipe(chosen), log.batches(0, end), log.count_between(0, end), items, users, progress)
+        version = train(
+            store, recipe(chosen), log.batches(start, end), log.count_between(start, end), items, users, progress
+        )
     click.echo(
         f"Published {version.weights.name} with {len(version.weights.network.catalogue.items.rows):,} items to {models}"
     )

@@ -22,7 +22,10 @@ given by `--config` (`top_n = 20`). One file can serve all commands, and can als
 - A tower's settings are stored with its weights, so workers need none of them.
 """
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
-_ATTRIBUTES = {"type": ["object", "null"], "additionalProperties": {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}}
+_ATTRIBUTES = {
+    "type": ["object", "null"],
+    "additionalProperties": {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]},
+}
 
 
 def settings_page() -> str:
@@ -43,7 +46,10 @@ def _default(field: msgspec.structs.FieldInfo) -> list[object]:
 
 
 def schema(message: type) -> str:
-    fields = [(f.name, Any, None) if f.type is msgspec.Raw else (f.name, f.type, *_default(f)) for f in msgspec.structs.fields(message)]
+    fields = [
+        (f.name, Any, None) if f.type is msgspec.Raw else (f.name, f.type, *_default(f))
+        for f in msgspec.structs.fields(message)
+    ]
     plain = msgspec.defstruct(message.__name__, fields, namespace={"__doc__": message.__doc__})  # Raw has no schema
     described = msgspec.json.schema(plain)
     properties = described["$defs"][message.__name__]["properties"]

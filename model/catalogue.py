@@ -22,7 +22,9 @@ UNKNOWN = 0  # the row of whatever has none; its embedding stays zero
 MAX_TOKENS = 16  # attribute values read per item or profile
 MAX_FIELDS = 6  # item attributes that sdm keeps apart; further ones share the last set
 ITEM, USER, TYPE = "item.", "user.", "type."
-_QUANTITY = re.compile(r"(price|cost|amount|quantity|weight|duration|length|(\b|_)count)s?([ _](usd|eur|gbp|k?g|c?m|s|ms))?$")
+_QUANTITY = re.compile(
+    r"(price|cost|amount|quantity|weight|duration|length|(\b|_)count)s?([ _](usd|eur|gbp|k?g|c?m|s|ms))?$"
+)
 
 
 class Vocabulary:

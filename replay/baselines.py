@@ -33,7 +33,19 @@ class Choice(NamedTuple):
     trend: float = 0.0  # the power of popularity that co-visitation is multiplied by
 
 
-_HALF_LIVES = (2 * MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 4 * DAY, 14 * DAY, 45 * DAY, 180 * DAY, 720 * DAY)
+_HALF_LIVES = (
+    2 * MINUTE,
+    5 * MINUTE,
+    15 * MINUTE,
+    HOUR,
+    4 * HOUR,
+    DAY,
+    4 * DAY,
+    14 * DAY,
+    45 * DAY,
+    180 * DAY,
+    720 * DAY,
+)
 _GRIDS = {
     "half_life": _HALF_LIVES,
     "pair_half_life": _HALF_LIVES,

@@ -82,10 +82,6 @@ class LeaveOneOut:
             ranks = self.rank(back=2).ranks
             gain = float(gains(ranks, "ndcg@10").mean())
             self.curve.append({"seconds": time.perf_counter() - began, "hr@10": float((ranks < 10).mean())})
-            import os
-
-            if os.environ.get("V"):
-                print(self.curve[-1], (ranks < 50).mean(), flush=True)
             return gain
 
         fit(self.learner, progress, judge, last_pace=0.02)

@@ -65,12 +65,14 @@ class Clicks:
 
 
 def read_clicks(study: Study, rules: Rules) -> Clicks:
-    before = study.log.count_between(0, study.test_from)
+    surplus = study.log.count_between(0, study.test_from) - _WARM_UP
+    since = 0 if surplus <= 0 else min(study.log.time_at(surplus), study.test_from - 2 * WINDOW)
+    before = study.log.count_between(since, study.test_from)
     skipped = max(before - _WARM_UP, 0)
     items, born, attributes = Vocabulary(), [0], [""]
     users: dict[str, _User] = {}  # by last click
     table, number = array("q"), -skipped
-    for batch in study.log.batches(0, study.test_until):
+    for batch in study.log.batches(since, study.test_until):
         for event in batch:
             click, row = event.click, 0
             facts = _follow(users, event, number) if rules.counts(click.type) else None

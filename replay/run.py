@@ -12,7 +12,7 @@ from liverecall.replay.study import Study
 from liverecall.settings import SECOND
 from liverecall.stream.engine import Engine, Result, Served
 from liverecall.stream.settings import EngineSettings
-from liverecall.trainer.fit import Progress, fit, periods, read
+from liverecall.trainer.fit import Progress, fit, horizon, periods, read
 from liverecall.trainer.learner import Learner, Recipe
 from liverecall.trainer.publishing import make_refresh, make_weights
 from liverecall.trainer.schedule import Schedule
@@ -34,7 +34,8 @@ class Replay:
         self._coming: deque[tuple[float, Served]] = deque()
 
         learner.expect(study.items, study.users)
-        read(learner, self._remembered(), study.log.count_between(0, study.test_from), progress)
+        since = horizon(study.log, study.test_from, recipe)
+        read(learner, self._remembered(since), study.log.count_between(since, study.test_from), progress)
         if not learner.events:
             raise InputFileError(f"no click comes before {spell_time(study.test_from)}: pass a later --test-from")
         fit(learner, progress)
@@ -64,8 +65,8 @@ class Replay:
             seen_until, done = start + period, done + len(events)
             self._progress("Replaying", done, total)
 
-    def _remembered(self) -> Iterator[list[Event]]:
-        for events in self._study.log.batches(0, self._study.test_from):
+    def _remembered(self, since: int) -> Iterator[list[Event]]:
+        for events in self._study.log.batches(since, self._study.test_from):
             self._process(events)
             yield events
 

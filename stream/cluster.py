@@ -169,5 +169,6 @@ def _check_config(admin: KafkaAdminClient, name: str, wanted: dict[str, str], ex
         if fault:
             raise BrokerError(
                 f"topic {name} has {key}={config[key]}, which would lose data: run "
-                f"kafka-configs.sh --alter --topic {name} --add-config {key}={wanted[key]} (or, if it is empty, delete it)"
+                f"kafka-configs.sh --alter --topic {name} --add-config {key}={wanted[key]}"
+                ", or delete it if it is empty"
             )

@@ -115,6 +115,11 @@ class State:
     def measure(self, name: str) -> int:
         return self._db.property_int_value(f"rocksdb.{name}") or 0
 
+    def flush(self) -> None:
+        """Spare the next start from replaying RocksDB's log."""
+        with self._guarded():
+            self._db.flush()
+
     def close(self) -> None:
         self._db.close()
 

@@ -88,6 +88,7 @@ class Worker:
                     next_chores = time.monotonic() + _CHORES_EVERY
         await self.revoked()
         self._loader.stopping.set()
+        self._state.flush()
 
     async def revoked(self) -> None:
         async with self._lock:

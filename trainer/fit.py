@@ -1,17 +1,17 @@
 """Training from a log: several passes over its examples, with early stopping."""
 
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, groupby
 
 from liverecall.events.event import Event
-from liverecall.trainer.learner import Learner
+from liverecall.events.log import Log
+from liverecall.settings import DAY
+from liverecall.trainer.learner import Learner, Recipe
+from liverecall.trainer.moment import Moment
 from liverecall.trainer.validation import validate
 
-ONLINE_PACE = float(
-    os.environ.get("PACE", 0.25)
-)  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
+ONLINE_PACE = 0.25  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
 _WARM_UP = 20_000  # examples
 _PATIENCE = 3
 
@@ -26,6 +26,12 @@ def periods(batches: Iterable[list[Event]], length: int) -> Iterator[tuple[int, 
     """Events in time order, regrouped by the period that they fall in, with each period's start."""
     for number, events in groupby(chain.from_iterable(batches), lambda event: event.click.time // length):
         yield number * length, list(events)
+
+
+def horizon(log: Log, until: int, recipe: Recipe) -> int:
+    """Where to start reading a long log: early enough to fill both the budget and every active user's window."""
+    surplus = log.count_between(0, until) - 2 * recipe.training.budget
+    return 0 if surplus <= 0 else min(log.time_at(surplus), until - recipe.history.window - DAY)
 
 
 def read(learner: Learner, batches: Iterable[list[Event]], total: int, progress: Progress) -> None:
@@ -54,8 +60,7 @@ def fit(
     """Learn the waiting examples, oldest moment first, and keep the pass that `judge` likes best. Its number."""
     learner.end_moment()
     training, examples = learner.recipe.training, learner.examples
-    epochs = min(training.epochs, max(training.budget // max(examples, 1), 1))
-    total, done = max(epochs * examples, 1), 0
+    total, done = max(min(training.epochs * examples, training.budget), examples, 1), 0
 
     def pace(size: int) -> float:
         nonlocal done
@@ -64,11 +69,10 @@ def fit(
         return min(done / min(_WARM_UP, total / 20), 1) * (1 - (1 - last_pace) * min(done / total, 1))
 
     best, best_score, best_epoch = None, -math.inf, 0
-    for epoch in range(1, epochs + 1):
-        loss = learner.study(learner.moments, pace, dropout=epoch > 1)  # a first pass has nothing to memorise
+    for epoch in range(1, math.ceil(total / max(examples, 1)) + 1):
+        # Dropout sets in over three passes, as there comes to be something to memorise.
+        learner.study(_newest(learner.moments, total - done), pace, dropout=min((epoch - 1) / 3, 1))
         done, score = epoch * examples, judge(learner)
-        if os.environ.get("V"):
-            print(epoch, round(loss, 4), round(score, 4), flush=True)
         if learner.network.finite() and not score <= best_score:
             best, best_score, best_epoch = learner.network.snapshot(), score, epoch
         elif epoch - best_epoch >= _PATIENCE:
@@ -78,3 +82,9 @@ def fit(
     learner.moments.clear()
     progress("Training", total, total)
     return best_epoch
+
+
+def _newest(moments: Sequence[Moment], examples: int) -> list[Moment]:
+    """The fewest last moments that hold this many examples, for a pass that the budget cuts short."""
+    before = accumulate((moment.size for moment in reversed(moments)), initial=0)
+    return [moment for moment, held in zip(reversed(moments), before) if held < examples][::-1]

@@ -149,19 +149,18 @@ class Learner:
         while len(self.moments) > 1 and surplus > 0:
             surplus -= self.moments.popleft().size
 
-    def study(self, moments: Iterable[Moment], pace: Callable[[int], float], dropout: bool = False) -> float:
-        """One pass; `pace` is told each batch's size and answers with its share of the rates. The mean loss."""
-        training, total, examples = self.recipe.training, 0.0, 0
+    def study(self, moments: Iterable[Moment], pace: Callable[[int], float], dropout: float = 0.0) -> None:
+        """One pass, at these shares of the rates and of the dropout. `pace` is told each batch's size."""
+        training = self.recipe.training
         options = (training.batch_size, training.negatives, training.next_items, self.recipe.history.exclude_seen)
         self.optimiser.make_room()
-        for module in self.network.tower.modules():
-            module.training = dropout or not isinstance(module, torch.nn.Dropout)
+        for module in self.network.tower.train().modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = dropout * self.network.settings.dropout
         for moment in moments:
             for batch in moment.batches(*options, self.random):
-                total += self.optimiser.step(batch, pace(len(batch.targets)))
-                examples += len(batch.targets)
+                self.optimiser.step(batch, pace(len(batch.targets)))
         self.network.tower.eval()
-        return total / max(examples, 1)
 
     def revert(self, known: Network) -> None:
         """Go back to these weights, under the present vocabularies."""

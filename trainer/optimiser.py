@@ -1,7 +1,6 @@
 """One training step: Adam for the tower, and Adagrad for only those embedding rows that a batch touches."""
 
 import math
-import os
 
 import torch
 from torch import Tensor
@@ -12,11 +11,8 @@ from liverecall.trainer import loss
 from liverecall.trainer.moment import Batch
 from liverecall.trainer.settings import TrainingSettings
 
-_PRIOR = float(
-    os.environ.get("PRIOR", 5.0)
-)  # as if each row had met this much gradient already, so that one click moves it only a little
-_FORGETTING = float(os.environ.get("FORGET", 0.998))  # per step that touches a row, so that old rows never freeze
-_DECAY = float(os.environ.get("DECAY", 0.0))
+_PRIOR = 15.0  # as if each row had met this much gradient already, so that one click moves it only a little
+_FORGETTING = 0.998  # per step that touches a row, so that old rows never freeze
 SETTLED = 100.0  # the gradient assumed of a trained row whose true figure was not kept
 _NOISE = 0.01  # rows that all start at zero would learn alike
 
@@ -25,9 +21,7 @@ class Optimiser:
     def __init__(self, network: Network, settings: TrainingSettings) -> None:
         self.network, self._settings = network, settings
         self._parameters = [parameter for parameter in network.tower.parameters() if parameter.requires_grad]
-        self.adam = torch.optim.AdamW(
-            self._parameters, betas=(0.9, 0.98), weight_decay=float(os.environ.get("WD", 0.1)), fused=True
-        )
+        self.adam = torch.optim.AdamW(self._parameters, betas=(0.9, 0.98), weight_decay=0.1, fused=True)
         self.item_squares = network.item_table.new_zeros(len(network.item_table))
         self.token_squares = network.item_table.new_zeros(len(network.token_table))
 
@@ -41,15 +35,15 @@ class Optimiser:
             network.token_table = pad(network.token_table, [0, 0, 0, missing])
             self.token_squares = pad(self.token_squares, [0, missing])
 
-    def step(self, batch: Batch, pace: float) -> float:
-        """Learn from a batch at `pace` times the rates. Returns the summed loss."""
+    def step(self, batch: Batch, pace: float) -> None:
+        """Learn from a batch at `pace` times the rates."""
         network = self.network
         embedded = network.embed(batch.features, batch.clicks, batch.profiles)
         parts, profile_parts = embedded.parts.requires_grad_(), embedded.profile_parts.requires_grad_()
         interests, items = loss.forward(network, embedded, batch)
         total, *gradients = loss.gradients(network, batch, interests, items)
         if not math.isfinite(total):
-            return total
+            return
         self.adam.zero_grad()
         torch.autograd.backward([interests, items], gradients)
         self.adam.param_groups[0]["lr"] = self._settings.learning_rate * pace
@@ -57,12 +51,11 @@ class Optimiser:
 
         assert parts.grad is not None
         for_profiles = torch.zeros_like(profile_parts) if profile_parts.grad is None else profile_parts.grad
-        rate = self._settings.embedding_rate * pace ** float(os.environ.get("EP", 0.5))
+        rate = self._settings.embedding_rate * pace**0.5  # new items have to be learned at any pace
         _adagrad(network.item_table, self.item_squares, embedded.names[:, 0], parts.grad[:, 0], rate)
         tokens = torch.cat([embedded.names[:, 1:].flatten(), embedded.profile_names.flatten()])
         for_tokens = torch.cat([parts.grad[:, 1:].flatten(0, 1), for_profiles.flatten(0, 1)])
         _adagrad(network.token_table, self.token_squares, tokens, for_tokens, rate)
-        return total
 
 
 @torch.no_grad()
@@ -70,8 +63,6 @@ def _adagrad(table: Tensor, squares: Tensor, rows: Tensor, gradient: Tensor, rat
     rows, places = rows.unique(return_inverse=True)
     gradient = gradient.new_zeros(len(rows), gradient.size(1)).index_add_(0, places, gradient)
     before = squares[rows]
-    if _DECAY:
-        gradient += _DECAY * table[rows] * gradient.square().mean(1, keepdim=True).sqrt()
     squares[rows] = after = before * _FORGETTING + gradient.square().mean(1) + 1e-12
     table.index_add_(0, rows, gradient.mul_((-rate * (after + _PRIOR).rsqrt())[:, None]))
     untouched = rows[before == 0]

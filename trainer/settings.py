@@ -10,7 +10,7 @@ class TrainingSettings(Settings):
 
     epochs: int = Field(default=12, ge=1)
     """The most passes that `train` makes. It stops earlier when validation no longer improves."""
-    budget: int = Field(default=2_500_000, ge=1)
+    budget: int = Field(default=2_400_000, ge=1)
     """The most examples that `train` goes through in all its passes. A longer log is learned from its newest."""
     batch_size: int = Field(default=256, ge=1)
     """Examples in a step."""
@@ -18,7 +18,7 @@ class TrainingSettings(Settings):
     """Draws from the moment's traffic that a step's targets compete with."""
     learning_rate: float = Field(default=0.003, gt=0)
     """The tower's Adam rate."""
-    embedding_rate: float = Field(default=0.1, gt=0)
+    embedding_rate: float = Field(default=0.15, gt=0)
     """The embeddings' Adagrad rate."""
     next_items: int = Field(default=1, ge=1, le=20)
     """How many following clicks each position learns to predict."""

@@ -2,18 +2,21 @@
 
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import pytest
 
 from bench.rig import Rig, wait_for
+from liverecall.cli.broker import free_port
 from liverecall.cli.terminal import printable
 from tests.support import ITEMS, SHOP, command, shoppers, write_log
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
+from tests.test_docs import ROOT, blocks
 
 
 def succeeds(*arguments, **options):
@@ -53,16 +56,28 @@ def test_from_files_to_lists_over_tls_with_a_login(broker, secure, files, tmp_pa
         assert all(secure["sasl_password"] not in service.log for service in services)
 
 
-def test_the_examples_send_a_click_and_print_its_list(broker, store, tmp_path):
-    with Rig(broker.address, tmp_path, store.folder, clicks_topic="clicks", recalls_topic="recalls") as rig:
-        rig.worker().ready()
-        subprocess.run([sys.executable, EXAMPLES / "producer.py", broker.address, "u42", ITEMS[0]], check=True)
-        with subprocess.Popen(
-            [sys.executable, EXAMPLES / "subscriber.py", broker.address], stdout=subprocess.PIPE
-        ) as reader:
-            line = reader.stdout.readline()
-            reader.kill()
-    assert line.startswith(b"u42 ['")
+def test_the_readmes_commands_go_from_a_csv_to_a_report_and_to_live_lists(files, tmp_path):
+    """Only the port differs from the README. Commands that do not end by themselves are stopped afterwards."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    port = str(free_port())
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"cwd": tmp_path, "env": os.environ | {"PATH": path, "LIVERECALL_BROKER": f"127.0.0.1:{port}"}}
+    lines = "".join(blocks(ROOT / "README.md", "sh")[1:]).replace("9092", port).splitlines()
+    with ExitStack() as stack:
+        readers = []
+        for words in (shlex.split(line, comments=True) for line in lines):
+            if words[-1] == "&" or "subscribe" in " ".join(words):
+                process = stack.enter_context(
+                    subprocess.Popen([w for w in words if w != "&"], stdout=subprocess.PIPE, **options)
+                )
+                stack.callback(process.terminate)
+                readers += [process.stdout] * (words[-1] != "&")
+            else:
+                subprocess.run(words, check=True, **options)
+        assert len(readers) == 2
+        for reader in readers:
+            assert any(b"u42" in line for line in reader)
+    assert (tmp_path / "report" / "report.html").exists()
 
 
 @pytest.mark.parametrize("name", ["replay", "evaluate"])

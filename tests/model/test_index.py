@@ -88,4 +88,8 @@ def test_quantities_are_bucketed_and_codes_are_not():
 
 @pytest.mark.parametrize("price", ["1234.5", "1.2345E+03", "$1,234.50", "1234,5", "1 234,5 €", "1.234,5"])
 def test_a_price_means_the_same_however_it_is_written(price):
-    assert token_names(ITEM, f"account=12\nbrand=ACME\nunitprice={price}") == ["item.account=12", "item.brand=acme", "item.unitprice=~1.4e+03"]
+    assert token_names(ITEM, f"account=12\nbrand=ACME\nunitprice={price}") == [
+        "item.account=12",
+        "item.brand=acme",
+        "item.unitprice=~1.4e+03",
+    ]
