@@ -19,7 +19,7 @@ from liverecall.events.history import UNCHANGED, History, Rules
 from liverecall.events.log import Log
 from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import encode_event
-from liverecall.model.store import ModelStore, Pointer
+from liverecall.model.store import ModelStore
 from liverecall.stream.placement import homes
 
 
@@ -60,7 +60,7 @@ class Swapper:
 
     def swap(self) -> str:
         self._swaps += 1
-        return self._store._point(Pointer(1, f"w{self._swaps % 2 + 1:06}", self._pointer.refresh)).name
+        return self._store._point(f"w{self._swaps % 2 + 1:06}", self._pointer.refresh).name
 
 
 class _Cause(Struct):

@@ -74,10 +74,10 @@ def _encoding(file: IO[bytes]) -> str:
     return guess.encoding if guess and guess.encoding != "utf_8" else "utf-8-sig"
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
     if len(separator) > 1:
         return (line.rstrip("\n").split(separator) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _delimited_frames(
@@ -96,23 +96,37 @@ def _delimited_frames(
         lines = [next(_rows([line], separator), []) for line in head]
         width, regular = Counter(len(cells) for cells in lines if any(cells)).most_common(1)[0]
         known = [sum(map(recognised, cells)) if len(cells) >= min(width, 2) else 0 for cells in lines[:50]]
+        # One known word after a full row is a value, not a header.
+        full = next((line for line, cells in enumerate(lines) if len(list(filter(None, cells))) >= width), len(known))
+        known = [count if count > 1 or line <= full else 0 for line, count in enumerate(known)]
         return max(known), regular * (width > 1), width, known.index(max(known))
 
     layouts = {separator: layout(separator) for separator in _SEPARATORS if _has_cells(head, separator)}
     separator = max(layouts, key=lambda separator: layouts[separator][:2])
     known, _, width, line = layouts[separator]
     has_header = known >= (2 if names else 1)
-    rows = _rows(chain(head[line if has_header else 0 :], rest), separator)
+    rows = _rows(chain(head[line if has_header else 0 :], rest), separator, strict=True)
     header = [cell.strip() for cell in next(rows)] if has_header else []
     if names and len(names) != width:
         raise InputFileError(f"{path}: --names gives {len(names)} names, but its rows have {width} columns")
     header = list(names) or header or [""] * width
     header = [name if name and name not in header[:i] else f"column_{i + 1}" for i, name in enumerate(header)]
-    while chunk := list(islice(rows, ROWS)):
+    while chunk := _take(path, rows):
         regular = [row if len(row) == len(header) else _fit(row, len(header), skipped) for row in chunk]
         columns = zip(*filter(None, regular))
         if data := {name: pl.Series(column, dtype=pl.String) for name, column in zip(header, columns)}:
             yield pl.DataFrame(data)
+
+
+def _take(path: Path, rows: Iterator[list[str]]) -> list[list[str]]:
+    chunk: list[list[str]] = []
+    try:
+        chunk.extend(islice(rows, ROWS))
+    except csv.Error as error:
+        after = f"after {' '.join(chunk[-1])[:80]!r}" if chunk else "that comes next"
+        fix = "put such a cell in quotes, and double the quotes inside it"
+        raise InputFileError(f"{path}: a stray quote in the row {after} ({error}); {fix}") from None
+    return chunk
 
 
 def _has_cells(head: list[str], separator: str) -> bool:

@@ -1,6 +1,7 @@
 """The JSON on the public topics: events, items and profiles in, lists out."""
 
 from functools import lru_cache
+from time import time as wall_clock
 from typing import Any
 
 import msgspec
@@ -69,6 +70,7 @@ class EventDecoder:
 
     def __init__(self, settings: EventSettings) -> None:
         self._paths = [(target.split(".", 1), path.split(".")) for target, path in settings.field]
+        self._not_attributes = {"user", "item"} & {path[0] for _, path in self._paths}
         for target, _ in self._paths:
             if target[0] not in (("item", "user") if target[1:] else ClickMessage.__struct_fields__):
                 fields = ", ".join(ClickMessage.__struct_fields__)
@@ -84,8 +86,8 @@ class EventDecoder:
         except _UNREADABLE as error:
             raise InvalidEventError(_reason(error)) from None
         time = record_time if message.timestamp is None else parse_time(message.timestamp)
-        if time > record_time + MAX_AHEAD:
-            raise InvalidEventError("timestamp is more than a day ahead of the Kafka record's time")
+        if not 0 <= time <= min(record_time, wall_clock() * 1000) + MAX_AHEAD:
+            raise InvalidEventError("timestamp is missing, or over a day ahead of the Kafka record's time or of now")
         kind = event_type(_id("event_type", message.event_type)) if message.event_type else ""
         user, item = _id("user_id", message.user_id), _id("item_id", message.item_id)
         if not user.strip():
@@ -96,21 +98,21 @@ class EventDecoder:
         return Event(user, Click(time, item, session, profile, attributes, kind, identity), partition, offset)
 
     def _flatten(self, value: bytes) -> bytes:
-        """Copy mapped fields to where a plain event has them. Of two paths for a field, the first found wins."""
+        """Copy mapped fields to where a plain event has them. The first path found wins; a plain field comes last."""
         source = _decode_object(value) or {}
-        flat = dict(source)
-        for target, _ in self._paths:
-            flat[target[0]] = {} if target[1:] else None
+        # Where fields are mapped from under `user` or `item`, those hold more than attributes.
+        flat = {name: field for name, field in source.items() if name not in self._not_attributes}
         for target, path in reversed(self._paths):
             found: Any = source
             for step in path:
                 if isinstance(found, list):
                     found = {str(index): entry for index, entry in enumerate(found)}
                 found = found.get(step) if isinstance(found, dict) else None
-            if found is not None:
-                holder = flat[target[0]] if target[1:] else flat
-                if isinstance(holder, dict):
-                    holder[target[-1]] = found
+            if found is not None and target[1:]:
+                held = flat.get(target[0])
+                flat[target[0]] = (held if isinstance(held, dict) else {}) | {target[1]: found}
+            elif found is not None:
+                flat[target[0]] = found
         return encode(flat)
 
 

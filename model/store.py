@@ -1,6 +1,6 @@
 """The model store: a folder of immutable weights and refreshes, and one pointer to a pair of them.
 
-CURRENT               {"format", "weights", "refresh", "pinned"}
+CURRENT               {"format", "weights", "refresh", "store", "pinned"}
 weights/w000012/      tower.safetensors, catalogue.jsonl, index.faiss, manifest.json
 refreshes/r000345/    refresh.json, manifest.json
 """
@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -25,6 +26,7 @@ class Pointer(Struct, frozen=True):
     format: int
     weights: str
     refresh: str
+    store: str  # tells this store from one made anew in its place, whose names begin again
     pinned: bool = False  # a rollback holds the weights until `release`
 
     @property
@@ -47,15 +49,19 @@ class ModelStore:
 
     @property
     def pinned(self) -> bool:
-        try:
-            return bool((pointer := self.pointer()) and pointer.pinned)
-        except ModelStoreError:  # the next publication mends the pointer
-            return False
+        return bool((pointer := self._intact_pointer()) and pointer.pinned)
 
     def load(self, pointer: Pointer, held: Weights | None = None) -> Version:
         """A version, wholly in memory, so that pruning cannot take it away. `held` is not read again."""
-        weights = held if held and held.name == pointer.weights else self.load_weights(pointer.weights)
+        weights = self.weights_of(pointer, held)
         return Version(pointer.name, weights, files.read_refresh(self.folder / "refreshes" / pointer.refresh))
+
+    def weights_of(self, pointer: Pointer, held: Weights | None) -> Weights:
+        if held and (held.store, held.name) == (pointer.store, pointer.weights):
+            return held
+        weights = self.load_weights(pointer.weights)
+        weights.store = pointer.store
+        return weights
 
     def require(self) -> Version:
         return self.load(self.required_pointer())
@@ -91,7 +97,9 @@ class ModelStore:
         with self._moving():
             pinned = self.pinned
             serving = self.required_pointer().weights if pinned else self.names()[-1]
-            pointer = self._point(Pointer(files.FORMAT, serving, name, pinned))
+            pointer = self._point(serving, name, pinned)
+            if weights:
+                weights.store = pointer.store
             for kind, count in (("weights", keep), ("refreshes", _KEEP_REFRESHES)):
                 for stale in set(self.names(kind)[:-count]) - {pointer.weights}:
                     shutil.rmtree(self.folder / kind / stale)
@@ -108,24 +116,32 @@ class ModelStore:
             if name not in names:
                 raise ModelStoreError(f"no weights {name}: the store holds {', '.join(names)}")
             self.load_weights(name)
-            return self._point(Pointer(files.FORMAT, name, old.refresh, pinned=True))
+            return self._point(name, old.refresh, pinned=True)
 
     def release(self) -> Pointer:
         """Serve the newest weights again."""
         with self._moving():
-            return self._point(Pointer(files.FORMAT, refresh=self.required_pointer().refresh, weights=self.names()[-1]))
+            return self._point(refresh=self.required_pointer().refresh, weights=self.names()[-1])
 
     def required_pointer(self) -> Pointer:
         if pointer := self.pointer():
             return pointer
         raise ModelStoreError(f"{self.folder} holds no model: run `liverecall train` or `liverecall trainer`")
 
+    def _intact_pointer(self) -> Pointer | None:
+        try:
+            return self.pointer()
+        except ModelStoreError:  # the next publication mends it
+            return None
+
     def _moving(self) -> FileLock:
         if not self.folder.is_dir():
             self.required_pointer()
         return FileLock(self.folder / "pointer.lock")
 
-    def _point(self, pointer: Pointer) -> Pointer:
+    def _point(self, weights: str, refresh: str, pinned: bool = False) -> Pointer:
+        old = self._intact_pointer()
+        pointer = Pointer(files.FORMAT, weights, refresh, old.store if old else uuid4().hex, pinned)
         files.replace(self.folder / "CURRENT", msgspec.json.encode(pointer))
         return pointer
 

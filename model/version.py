@@ -31,7 +31,8 @@ class Weights:
     log_popularity: Floats  # by item row, when the weights were made
     tail: Tail
     record: Record
-    name: str = ""
+    name: str = ""  # once stored
+    store: str = ""
 
     @cached_property
     def vectors(self) -> Floats:

@@ -25,6 +25,7 @@ from liverecall.stream.settings import KafkaSettings
 log = logging.getLogger(__name__)
 
 MAX_RECORD_BYTES = 4 << 20  # above the largest user record that the limits on events allow
+BATCH_BYTES = 900_000  # of what a worker sends at once; under a topic's default limit
 TOMBSTONE_LIFE = DAY
 
 
@@ -117,6 +118,7 @@ def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7
     if len(configs) < 9:
         raise SettingsError("two topics have the same name")
     single = (settings.items_topic, settings.fallback_topic, settings.rejected_topic)
+    outputs = (settings.recalls_topic, settings.interests_topic, settings.rejected_topic, forward)
     topics: dict[str, Topic] = {}
     with talking(settings), closing(connect(settings)) as admin:
         existing = set(admin.list_topics())
@@ -129,8 +131,8 @@ def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7
             topics[name] = _describe(admin, name)
             if name in (changelog, forward) and topics[name].partitions != partitions:
                 raise repartitioned(settings, partitions, topics[name].partitions)
-            if name in existing and name != settings.rejected_topic:
-                _check_config(admin, name, configs[name], exactly=name == changelog)
+            if name in existing:
+                _check_config(admin, name, configs[name], name == changelog, name in outputs)
     return topics
 
 
@@ -158,13 +160,16 @@ def _describe(admin: KafkaAdminClient, name: str) -> Topic:
     raise BrokerError(f"topic {name} has partitions without a leader: check the cluster and this client's ACLs")
 
 
-def _check_config(admin: KafkaAdminClient, name: str, wanted: dict[str, str], exactly: bool) -> None:
+def _check_config(admin: KafkaAdminClient, name: str, wanted: dict[str, str], exactly: bool, written: bool) -> None:
     described = admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)], config_filter="all")
     config = {key: entry["value"] for key, entry in described["topic"][name].items()}
     policy, found = wanted["cleanup.policy"], config["cleanup.policy"]
     faults = {"cleanup.policy": found != policy if exactly or policy == "delete" else policy not in found}
     if exactly:
         faults |= {key: int(config[key]) < int(wanted[key]) for key in ("max.message.bytes", "delete.retention.ms")}
+    if written:
+        wanted = wanted | {"max.message.bytes": str(BATCH_BYTES + 100_000)}
+        faults["max.message.bytes"] = int(config["max.message.bytes"]) < int(wanted["max.message.bytes"])
     for key, fault in faults.items():
         if fault:
             raise BrokerError(

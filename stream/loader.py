@@ -92,7 +92,9 @@ class Loader(threading.Thread):
             return False
         try:
             pointer = self._store.pointer()
-            if not pointer or (self._version and self._version.name == pointer.name):
+            if not pointer or (
+                self._version and (self._version.weights.store, self._version.name) == (pointer.store, pointer.name)
+            ):
                 return False
             self._version = self._store.load(pointer, self._version.weights if self._version else None)
         except ModelStoreError as error:

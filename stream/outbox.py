@@ -14,10 +14,8 @@ from typing import Any, NamedTuple
 from aiokafka import AIOKafkaProducer
 
 from liverecall.stream.clients import now_ms
-from liverecall.stream.cluster import MAX_RECORD_BYTES, connection
+from liverecall.stream.cluster import BATCH_BYTES, MAX_RECORD_BYTES, connection
 from liverecall.stream.settings import KafkaSettings
-
-_BATCH_BYTES = 900_000  # under a topic's default limit
 
 
 class Message(NamedTuple):
@@ -34,7 +32,7 @@ class Outbox:
         self._producer = AIOKafkaProducer(
             **connection(settings),
             transactional_id=f"{settings.app_id}-{partition}",
-            max_batch_size=_BATCH_BYTES,
+            max_batch_size=BATCH_BYTES,
             max_request_size=MAX_RECORD_BYTES,
         )
 

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from liverecall.model import files
 from liverecall.stream.clients import Bookmark
+from liverecall.trainer.clock import Clock
 from liverecall.trainer.examples import Lesson, examples_in
 from liverecall.trainer.learner import Learner, Recipe
 
-_POPULARITY = ("counts", "totals", "evidence", "recent")
+_POPULARITY = ("counts", "totals", "evidence")
 
 
 class Reading(Struct):
@@ -34,7 +35,8 @@ class _Facts(Struct):
     learned_until: int
     trained_until: int
     moment_began: int
-    clock: int
+    clock: Clock
+    counted_until: int
     origin: int
 
 
@@ -61,6 +63,7 @@ def save(store: Path, learner: Learner, reading: Reading) -> None:
         learner.learned_until,
         learner.trained_until,
         learner.moment_began,
+        learner.clock,
         popularity.clock,
         popularity.origin,
     )
@@ -103,7 +106,8 @@ def load(store: Path, recipe: Recipe) -> tuple[Learner, Reading] | None:
     collector.share, collector.visits = facts.share, facts.visits
     learner.awaited, learner.listed, learner.events = facts.awaited, facts.listed, facts.events
     learner.learned_until, learner.trained_until = facts.learned_until, facts.trained_until
-    learner.moment_began, popularity.clock, popularity.origin = facts.moment_began, facts.clock, facts.origin
+    learner.moment_began, learner.clock = facts.moment_began, facts.clock
+    popularity.clock, popularity.origin = facts.counted_until, facts.origin
     return learner, facts.reading
 
 

@@ -52,10 +52,9 @@ class Collector:
         histories = ledger.load((user for user, place in lots.items() if place < self.share), self.ledger.read)
         for event in events:
             click, history = event.click, histories.get(event.user)
-            if history is None:
+            if history is None:  # outside the sample, where a resend or a bot would go unnoticed: no vote
                 if rules.counts(click.type):
                     fresh.append(click)
-                    votes.append(click)
                 continue
             # A user's repeats are one vote, so that nobody makes an item popular alone.
             repeat = click.item in [held.item for held in history.clicks]

@@ -10,7 +10,7 @@ import torch
 
 from liverecall.events.attributes import Attributes, overlay
 from liverecall.events.descriptions import Descriptions
-from liverecall.events.event import Click, Event
+from liverecall.events.event import LAST_TIME, Click, Event
 from liverecall.events.history import Rules
 from liverecall.events.settings import HistorySettings
 from liverecall.model.catalogue import ITEM, TYPE, USER, Ints
@@ -18,6 +18,7 @@ from liverecall.model.network import Network
 from liverecall.model.settings import TowerSettings
 from liverecall.model.version import Weights
 from liverecall.settings import DAY
+from liverecall.trainer.clock import Clock
 from liverecall.trainer.examples import Collector
 from liverecall.trainer.moment import Moment
 from liverecall.trainer.optimiser import SETTLED, Optimiser
@@ -46,7 +47,7 @@ class Learner:
         self.network = network or Network.empty(recipe.tower)
         self.catalogue = self.network.catalogue
         self.optimiser = self._optimiser_for(self.network)
-        self.popularity = Popularity()
+        self.clock, self.popularity = Clock(), Popularity()
         self.collector = Collector(Rules(recipe.history), recipe.training)
         self.moments: deque[Moment] = deque()
         self.awaited: dict[str, Attributes] = {}  # attributes of items that enter at their first click
@@ -62,6 +63,7 @@ class Learner:
         self.learned_until = self.trained_until = weights.record.trained_until
         self.events = weights.record.events
         self.popularity.assume(np.exp(weights.log_popularity.astype(np.float64)), self.trained_until)
+        self.clock.now = self.popularity.clock
         self.optimiser.item_squares += SETTLED
         self.optimiser.token_squares += SETTLED
 
@@ -87,6 +89,9 @@ class Learner:
     def observe(self, events: Sequence[Event]) -> None:
         """Take in events. A moment ends once it has enough examples and popularity has moved on."""
         schedule = self.recipe.schedule
+        self.clock.hear(events)
+        if self.clock.now < self.popularity.clock:
+            self.popularity.rewind(self.clock.now)
         ordered = sorted(events, key=lambda event: event.click.time)
         for _, period in groupby(ordered, lambda event: event.click.time // schedule.retrain_every):
             part = list(period)
@@ -96,7 +101,7 @@ class Learner:
                 self.end_moment()
             if not self.collector.size:
                 self.moment_began = began
-            now = self.popularity.clock or began
+            now = min(self.clock.now, part[-1].click.time) or began
             self.count(*self.collector.observe(part, now, self.learned_until))
 
     def count(self, fresh: list[Click], votes: list[Click]) -> None:
@@ -113,9 +118,9 @@ class Learner:
             catalogue.add_tokens(TYPE, kind, capacity)
             catalogue.add_tokens(USER, profile, capacity)
         rows = catalogue.items.find(click.item for click in votes)
-        times = np.array([click.time for click in votes], np.int64)
+        times = np.array([click.time for click in votes], np.int64).clip(max=self.clock.now)
         self.popularity.add(rows[rows > 0], times[rows > 0], len(catalogue.items.rows))
-        horizon = (self.popularity.clock or int(np.median(times) if len(times) else 0)) + DAY
+        horizon = self.clock.now + DAY if self.clock.now else LAST_TIME
         self.trained_until = max([self.trained_until, *(click.time for click in fresh if click.time <= horizon)])
 
     def shares(self) -> Doubles:

@@ -8,8 +8,6 @@ from liverecall.settings import MINUTE
 
 HALF_LIVES = 1.25 * MINUTE * 4.0 ** np.arange(9)  # from 75 seconds to 57 days
 _MEMORY = 20_000  # clicks over which the mixture's weights are averaged
-_CLOCK_VOTES = 15
-_REWIND_AFTER = 500  # clicks in a row that are far behind the clock
 _LEAST_WEIGHT = 0.002
 
 Doubles = NDArray[np.float64]
@@ -26,8 +24,7 @@ class Popularity:
         self.counts: Doubles = np.zeros((1, len(HALF_LIVES)))  # by item row, as of `origin`
         self.totals: Doubles = np.zeros(len(HALF_LIVES))
         self.evidence: Doubles = np.ones(len(HALF_LIVES) + 1)
-        self.recent: Ints = np.zeros(0, np.int64)  # the newest clicks' times
-        self.clock = self.origin = self._behind = 0
+        self.clock = self.origin = 0
 
     @property
     def weights(self) -> Doubles:
@@ -41,7 +38,7 @@ class Popularity:
         return float(HALF_LIVES[np.searchsorted(cumulative, cumulative[-1] / 2)])
 
     def add(self, rows: Ints, times: Ints, items: int) -> None:
-        """Count clicks, in a catalogue that holds `items`."""
+        """Count clicks, none of them later than the present, in a catalogue that holds `items`."""
         self.counts = grown(self.counts, int(rows.max(initial=0)) + 1)
         order = np.argsort(times, kind="stable")
         for minute in np.split(order, np.flatnonzero(np.diff(times[order] // MINUTE)) + 1):
@@ -66,6 +63,10 @@ class Popularity:
         self.counts = grown(self.counts, rows)
         return self.counts[:rows, -1] * float(np.exp2((self.origin - self.clock) / HALF_LIVES[-1]))
 
+    def rewind(self, present: int) -> None:
+        """Call the newest counted time by an earlier name. What has decayed stays so."""
+        self.origin, self.clock = self.origin - (self.clock - present), present
+
     def retire(self, rows: Ints) -> None:
         self.counts[rows] = 0
         self.totals = self.counts.sum(axis=0)
@@ -78,21 +79,14 @@ class Popularity:
         self.evidence = self.evidence * np.exp(-len(rows) / min(_MEMORY, 50 + self.evidence.sum() * 2)) + credit
 
     def _count(self, rows: Ints, times: Ints) -> None:
-        # The clock is a median, so a few wild times do not move it, and nothing counts as newer than it.
-        self.recent = np.concatenate([self.recent, times])[-_CLOCK_VOTES:]
-        if len(self.recent) == _CLOCK_VOTES:
-            self._move_clock(int(np.sort(self.recent)[_CLOCK_VOTES // 2]), len(times))
+        newest = int(times[-1])
+        if not self.clock:  # what was counted before there was a present counts as of now
+            self.origin = newest
+        self.clock = max(self.clock, newest)
         if self.clock - self.origin > 500 * HALF_LIVES[0]:  # newer clicks weigh more, up to what a double holds
             decay = np.exp2((self.origin - self.clock) / HALF_LIVES)
             self.counts *= decay
             self.totals, self.origin = self.totals * decay, self.clock
-        weights = np.exp2((np.minimum(times, self.clock) - self.origin)[:, None] / HALF_LIVES)
+        weights = np.exp2((times - self.origin)[:, None] / HALF_LIVES)
         np.add.at(self.counts, rows, weights)
         self.totals += weights.sum(axis=0)
-
-    def _move_clock(self, median: int, clicks: int) -> None:
-        """Forward at once. Back only when the traffic shows that a burst of wild times had led it astray."""
-        self._behind = self._behind + clicks if median < self.clock - 10 * MINUTE else 0
-        if self._behind >= _REWIND_AFTER:
-            self.origin, self.clock, self._behind = self.origin - (self.clock - median), median, 0
-        self.clock = max(self.clock, median)

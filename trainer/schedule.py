@@ -78,6 +78,8 @@ class Schedule:
             learner.study([moment] * self._settings.passes, lambda size: ONLINE_PACE)
         learner.moments.clear()
         learner.retire()
+        if not learner.catalogue.items.rows:
+            return None, None
         network = learner.network.snapshot()
         if not network.finite():
             if self._best:

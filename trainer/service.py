@@ -137,7 +137,7 @@ class Trainer:
             pointer = self._store.pointer()
             if not pointer:
                 return None
-            return held if held and held.name == pointer.weights else self._store.load_weights(pointer.weights)
+            return self._store.weights_of(pointer, held)
         except ModelStoreError as error:
             log.error("%s", error)
             return held
@@ -153,7 +153,7 @@ class Trainer:
         events = []
         for record in records:
             with suppress(InvalidEventError):  # the workers report it
-                events.append(self._decoder.decode(record.value, record.timestamp, record.partition, record.offset))
+                events.append(self._decoder.decode(record.value, record.timestamp, -1, -1))  # nothing is read twice
         skip = self._reading.skip_until
         self._learner.observe([event for event in events if event.click.time > skip or event.click.type == FORGET])
         self._metrics.events.set(self._learner.events)

@@ -135,3 +135,13 @@ def test_an_items_file_without_a_header_starts_with_its_ids(tmp_path):
 def test_stragglers_are_told_from_the_steady_traffic(tmp_path):
     times = [*range(5000), *(5000 + 3600 * n for n in range(1, 40))]
     assert read(tmp_path, "user,item,time\n" + "".join(f"u,i,{time}\n" for time in times)).traffic_ends() == 4_999_000
+
+
+def test_a_stray_quote_does_not_swallow_rows(tmp_path):
+    with pytest.raises(InputFileError, match="stray quote in the row after 'u a 1 x'"):
+        read(tmp_path, 'user,item,time,title\nu,a,1,x\nu,b,2,"Big box\nu,c,3,y\nu,d,4,12" pan\n')
+
+
+def test_a_value_that_looks_like_a_header_is_not_taken_for_one(tmp_path):
+    (path := tmp_path / "items.csv").write_text("1,video\n2,article\n3,gallery\n")
+    assert list(read_descriptions(path, "item_id", LogSettings()).attributes) == ["1", "2", "3"]

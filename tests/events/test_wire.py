@@ -74,9 +74,7 @@ def test_forget_needs_no_item():
 
 def test_nested_paths_map_a_segment_event():
     paths = "user_id=userId,user_id=anonymousId,item_id=properties.products.0.sku,item.brand=properties.brand"
-    message = (
-        b'{"userId": null, "anonymousId": "a1", "user": 5, "properties": {"brand": "x", "products": [{"sku": 9}]}}'
-    )
+    message = b'{"userId": null, "anonymousId": "a1", "properties": {"brand": "x", "products": [{"sku": 9}]}}'
     assert decode(message, field=f"{paths},user.plan=traits.plan") == Event("a1", Click(NOW, "9", attributes="brand=x"))
     with pytest.raises(SettingsError, match="sku"):
         decode({}, field="sku=properties.sku")
@@ -105,3 +103,16 @@ def test_any_message_is_refused_or_can_be_stored(message, field):
     with suppress(InvalidEventError):
         history = History(FORMAT, [decode(message, field=field).click])
         assert History.decode(history.encode()) == history
+
+
+def test_under_a_mapping_plain_events_still_work_and_ids_do_not_become_attributes():
+    assert decode({"event_type": "forget"}, field="user_id=userId,event_type=event").click.type == "forget"
+    nested = b'{"user": {"id": "u1", "email": "a@example.com", "plan": "gold"}, "item": "s"}'
+    assert decode(nested, field="user_id=user.id,item_id=item,user.plan=user.plan") == Event(
+        "u1", Click(NOW, "s", profile="plan=gold")
+    )
+
+
+def test_a_wild_record_time_does_not_stand_in_for_a_timestamp():
+    with pytest.raises(InvalidEventError, match="ahead"):
+        EventDecoder(EventSettings()).decode(b'{"user_id": 1, "item_id": 1}', NOW * 1000, 0, 0)

@@ -7,6 +7,7 @@ import torch
 
 from liverecall.errors import ModelStoreError
 from liverecall.model.export import export
+from liverecall.model.store import ModelStore
 from tests.support import ITEMS, Desk, click
 
 
@@ -64,3 +65,10 @@ def test_an_export_gives_the_same_list_without_liverecall(version, tmp_path):
     scores[rows] = -np.inf
     served = Desk(version).items(click("u", ITEMS[0]), click("u", ITEMS[1], 1000), click("u", ITEMS[2], 1001))
     assert [ids[row] for row in np.argsort(-scores)[:50]] == served
+
+
+def test_weights_of_a_store_made_anew_are_not_taken_for_the_held_ones(store, tmp_path):
+    held, other = store.require(), ModelStore(tmp_path / "anew")
+    pointer = other.publish(store.require().weights, held.refresh, keep=2)
+    assert pointer.name == held.name
+    assert other.load(pointer, held.weights).weights is not held.weights

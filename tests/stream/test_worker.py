@@ -109,7 +109,7 @@ def test_idle_users_expire_from_the_changelog_and_the_lists(rig):
 
 def test_a_corrupt_version_is_refused_and_the_next_good_one_is_taken(rig, store):
     worker, version = rig.worker().ready(), store.require()
-    (store.folder / "CURRENT").write_text('{"format": 1, "weights": "w000009", "refresh": "r000001"}')
+    (store.folder / "CURRENT").write_text('{"format": 1, "weights": "w000009", "refresh": "r000001", "store": "x"}')
     wait_for(lambda: worker.metric("refused_versions_total"))
     assert listed(rig, click("u", ITEMS[0])).model_version == version.name
     pointer = store.publish(version.weights, version.refresh, keep=2)

@@ -61,12 +61,48 @@ def test_the_half_life_follows_how_fast_demand_changes():
     assert popularity_of(1000 * DAY).half_life >= DAY / 2
 
 
-def test_one_far_future_time_counts_as_one_click_now():
-    wild, tame = popularity_of(20 * MINUTE), popularity_of(20 * MINUTE)
-    wild.add(np.array([7]), np.array([NOW + 3000 * DAY]), 300)
-    tame.add(np.array([7]), np.array([tame.recent[-1]]), 300)
-    np.testing.assert_allclose(wild.shares(301, 300), tame.shares(301, 300))
-    assert wild.clock == tame.clock
+def crowd(name, count, seconds, item=None):
+    return [click(f"{name}{n}", item or ITEMS[n % 50], seconds) for n in range(count)]
+
+
+def test_a_client_whose_clock_is_ahead_counts_as_clicking_now():
+    learners = []
+    for seconds in (10, 20_000):
+        learners.append(learner := Learner(recipe()))
+        learner.observe([*crowd("a", 300, 10), *(click("wild", f"w{n}", seconds) for n in range(30))])
+    np.testing.assert_allclose(learners[0].shares(), learners[1].shares(), rtol=0.2)
+    assert learners[1].clock.now == NOW + 10_000
+
+
+def test_the_clock_recovers_from_many_users_wild_times_and_ignores_a_backfill():
+    learner = Learner(recipe())
+    for events in (
+        crowd("a", 100, 0),
+        crowd("b", 50, 80_000),
+        crowd("c", 600, 5),
+        crowd("d", 600, -1e9),
+        crowd("e", 99, 9, "x"),
+    ):
+        learner.observe(events)
+    learner.retire()
+    assert (learner.clock.now, len(learner.catalogue.items.rows)) == (NOW + 9000, 51)
+    assert learner.shares().argmax() == learner.catalogue.items.rows["x"]
+
+
+def test_the_very_first_clicks_keep_their_weight():
+    learner = Learner(recipe())
+    for event in crowd("a", 20, 0):
+        learner.observe([event])
+    learner.retire()
+    assert len(learner.catalogue.items.rows) == 20
+
+
+def test_users_outside_the_sample_add_items_but_cannot_stuff_the_ballot():
+    learner = Learner(recipe())
+    learner.observe(crowd("a", 100, 0))
+    learner.collector.share = 0.0
+    learner.observe([click("outsider", "spam")] * 1000)
+    assert learner.shares()[learner.catalogue.items.rows["spam"]] < 0.02
 
 
 def test_one_users_repeats_do_not_make_an_item_popular():
@@ -116,12 +152,3 @@ def test_the_tower_learns_from_event_types_and_profiles():
     ]
     desk = Desk(version_of(learner_of(sorted(events, key=lambda event: event.click.time), recipe(epochs=8))))
     assert [desk.items(click(answer, "x", **fields))[0] for answer, fields in cases.items()] == list(cases)
-
-
-def test_popularity_recovers_from_a_burst_of_wild_times():
-    popularity = popularity_of(20 * MINUTE)
-    now = popularity.clock
-    popularity.add(np.full(20, 7), np.full(20, now + DAY), 300)
-    popularity.add(np.full(1200, 9), now + np.arange(1200) * 1000, 300)
-    assert popularity.clock < now + DAY / 2
-    assert popularity.shares(301, 300)[9] > 0.5

@@ -91,3 +91,10 @@ def test_taking_over_from_weights_alone_learns_nothing_twice(version):
     assert learner.examples == 0
     learner.observe([click("v", ITEMS[0], 600), click("v", ITEMS[1], 601)])
     assert learner.examples + len(learner.collector.validation) == 1
+
+
+def test_a_catalogue_that_has_retired_to_nothing_publishes_nothing():
+    schedule = Schedule(Learner(recipe()), None, NOW)
+    for available in (True, False):
+        schedule.learner.describe("a", "", available)
+    assert schedule.tick(NOW).weights is None
