@@ -33,21 +33,21 @@ def insert(top: Top, user: int, row: int, score: float, interest: int, groups: N
 
     Caps on disjoint groups form a matroid, so this ends with the list that a full sort would give.
     """
-    rows, scores, interests = top.rows[user], top.scores[user], top.interests[user]
-    place = len(rows) - 1
+    rows, scores, interests = top
+    place = rows.shape[1] - 1
     if cap and groups[row]:
         members = 0
-        for other in range(len(rows)):
-            members += groups[rows[other]] == groups[row]
+        for other in range(rows.shape[1]):
+            members += groups[rows[user, other]] == groups[row]
             if members == cap:
                 place = other
                 break
-        if scores[place] >= score:
-            return
-    while place and scores[place - 1] < score:
-        rows[place], scores[place], interests[place] = (rows[place - 1], scores[place - 1], interests[place - 1])
-        place -= 1
-    rows[place], scores[place], interests[place] = row, score, interest
+    if scores[user, place] < score:
+        while place and scores[user, place - 1] < score:
+            rows[user, place], scores[user, place] = rows[user, place - 1], scores[user, place - 1]
+            interests[user, place] = interests[user, place - 1]
+            place -= 1
+        rows[user, place], scores[user, place], interests[user, place] = row, score, interest
 
 
 @njit(cache=True, inline="always")

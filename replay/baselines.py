@@ -19,7 +19,8 @@ from liverecall.settings import DAY, HOUR, MINUTE
 
 _CONTEXT = 6  # earlier clicks of a visit that a click is paired with, and that a list is made from
 _LEADERS = 2000
-_TUNING_CLICKS = 30_000
+_SLOWER = 10
+_TUNING_CLICKS, _TUNING_LISTS = 200_000, 25_000
 _RETURN = int(Kind.RETURN)
 
 
@@ -30,7 +31,7 @@ class Choice(NamedTuple):
     fading: float = 0.5  # the weight of each click of the visit against the next
     backward: float = 0.5  # the weight of "clicked before" against "clicked after"
     prior: float = 2.0  # pairs that an item needs before its neighbours count half
-    trend: float = 0.0  # the power of popularity that co-visitation is multiplied by
+    lasting: float = 0.3  # the weight of a second co-visitation, whose half-life is _SLOWER times as long
 
 
 _HALF_LIVES = (
@@ -53,7 +54,7 @@ _GRIDS = {
     "fading": (0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.85),
     "backward": (0.0, 0.25, 0.5, 1.0),
     "prior": (0.5, 2.0, 8.0, 32.0, 128.0),
-    "trend": (-0.25, 0.0, 0.25, 0.5),
+    "lasting": (0.0, 0.3, 1.0, 3.0),
 }
 
 
@@ -64,8 +65,8 @@ class _Counts(NamedTuple):
     origin: Ints  # of `clicks`, alone in its array
     leaders: NDArray[np.int32]  # the most clicked items, in order
     standing: Ints  # each item's place among the leaders
-    neighbours: NDArray[np.int32]  # [items, slots]
-    weights: NDArray[np.float32]  # [items, slots + 1]; the last is the total
+    neighbours: NDArray[np.int32]  # [2 * items, slots]; the second half decays more slowly
+    weights: NDArray[np.float32]  # [2 * items, slots + 1]; the last is the total
     origins: Ints  # of each item's weights
 
 
@@ -74,17 +75,18 @@ class Baselines:
         self._clicks, self._groups, self._cap = clicks, groups, cap
 
     def tune(self) -> tuple[Choice, Choice]:
-        """The best popularity and co-visitation by NDCG@20, one knob at a time."""
+        """The best popularity and co-visitation by HR@20 plus NDCG@20, one knob at a time."""
         clicks, end = self._clicks, self._clicks.test_start
-        start = end - min(_TUNING_CLICKS, end // 4)
-        targets = clicks.targets(start, end)
+        start = end - min(_TUNING_CLICKS, max(end // 10, min(end // 4, _TUNING_LISTS)))
+        every = max((end - start) // _TUNING_LISTS, 1)
+        targets = clicks.targets(start, end)[::every]
         wanted = np.where((targets >= 0) & (clicks.kind[targets] == Kind.PAIR), clicks.item[targets], -1)
         gains: dict[Choice, float] = {}
 
         def gain(choice: Choice) -> float:
             if choice not in gains:
-                lists = np.concatenate([np.zeros((0, 20)), *self.lists(choice, start, end, 20, memory=8)])
-                gains[choice] = float((1 / np.log2(np.nonzero(lists == wanted[:, None])[1] + 2)).sum())
+                lists = np.concatenate([np.zeros((0, 20)), *self.lists(choice, start, end, 20, 2, every)])
+                gains[choice] = float((1 + 1 / np.log2(np.nonzero(lists == wanted[:, None])[1] + 2)).sum())
             return gains[choice]
 
         def climb(choice: Choice, knob: str) -> Choice:
@@ -103,29 +105,30 @@ class Baselines:
             both = climb(both, knob)
         return popularity, both
 
-    def lists(self, choice: Choice, start: int, end: int, depth: int, memory: int = 20) -> Iterator[NDArray[Any]]:
-        """The list after each event from `start` to `end`, having counted `memory` half-lives before."""
+    def lists(self, choice: Choice, start: int, end: int, depth: int, memory: int = 8, every: int = 1) -> Iterator[NDArray[Any]]:
+        """The list after `every` event from `start` to `end`, having counted `memory` long half-lives before."""
         clicks, items = self._clicks, len(self._clicks.items)
         if start == end:
             return
-        slots = int(np.clip(30_000_000 // items, 16, 768)) if choice.pair_half_life else 0
+        slots = int(np.clip(15_000_000 // items, 16, 768)) if choice.pair_half_life else 0
         counts = _Counts(
             np.zeros(items),
             np.zeros(1, np.int64),
             np.zeros(_LEADERS, np.int32),
             np.full(items, _LEADERS),
-            np.zeros((items, slots), np.int32),
-            np.zeros((items, slots + 1), np.float32),
-            np.zeros(items, np.int64),
+            np.zeros((2 * items, slots), np.int32),
+            np.zeros((2 * items, slots + 1), np.float32),
+            np.zeros(2 * items, np.int64),
         )
         columns = (clicks.item, clicks.time, clicks.previous, clicks.kind)
-        since = clicks.time[start] - memory * max(choice.half_life, choice.pair_half_life)
+        since = clicks.time[start] - memory * _SLOWER * max(choice.half_life, choice.pair_half_life)
         # However short the half-life, enough is counted to fill a list.
         first = min(int(np.searchsorted(clicks.time, since)), max(start - 20_000, 0))
-        _run(*columns, first, start, choice, counts, empty_top(0, depth), self._groups, self._cap)
-        for begin in range(start, end, 20_000):
-            top = empty_top(min(20_000, end - begin), depth)
-            _run(*columns, begin, begin + len(top.rows), choice, counts, top, self._groups, self._cap)
+        _run(*columns, first, start, 1, choice, counts, empty_top(0, depth), self._groups, self._cap)
+        for begin in range(start, end, 20_000 * every):
+            stop = min(begin + 20_000 * every, end)
+            top = empty_top(len(range(begin, stop, every)), depth)
+            _run(*columns, begin, stop, every, choice, counts, top, self._groups, self._cap)
             yield top.rows
 
 
@@ -137,6 +140,7 @@ def _run(
     kind: Ints,
     start: int,
     end: int,
+    every: int,
     choice: Choice,
     counts: _Counts,
     top: Top,
@@ -155,13 +159,16 @@ def _run(
             visit[length], length = item[earlier], length + 1
         _count_click(counts, item[event], time[event], choice.half_life)
         for back in range(1, length if choice.pair_half_life else 0):
-            _count_pair(counts, visit[back], visit[0], 1 / back, time[event], choice.pair_half_life)
-            _count_pair(counts, visit[0], visit[back], choice.backward / back, time[event], choice.pair_half_life)
-        if len(top.rows):
+            for slow in range(0 if visit[back] == visit[0] else 2 if choice.lasting else 1):
+                table, half_life = slow * len(groups), choice.pair_half_life * _SLOWER**slow
+                _count_pair(counts, table + visit[back], visit[0], 1 / back, time[event], half_life)
+                _count_pair(counts, table + visit[0], visit[back], choice.backward / back, time[event], half_life)
+        if len(top.rows) and (event - start) % every == 0:
             earlier = event
             while earlier >= 0 and time[earlier] >= time[event] - WINDOW:
                 seen[item[earlier]], earlier = event, previous[earlier]
-            _list(counts, choice, visit[:length], event, time[event], scores, seen, top, event - start, groups, cap)
+            line = (event - start) // every
+            _list(counts, choice, visit[:length], event, time[event], scores, seen, top, line, groups, cap)
 
 
 @njit(cache=True, nogil=True)
@@ -185,7 +192,7 @@ def _count_click(counts: _Counts, item: int, time: int, half_life: float) -> Non
 @njit(cache=True, nogil=True)
 def _count_pair(counts: _Counts, item: int, other: int, weight: float, time: int, half_life: float) -> None:
     """A full row gives up its weakest neighbour."""
-    if not weight or item == other:
+    if not weight:
         return
     neighbours, weights = counts.neighbours[item], counts.weights[item]
     if time - counts.origins[item] > 20 * half_life:
@@ -218,22 +225,22 @@ def _list(
     cap: int,
 ) -> None:
     clicks = counts.clicks
-    for back, item in enumerate(visit if choice.pair_half_life else visit[:0]):
-        now = 2.0 ** min((time - counts.origins[item]) / choice.pair_half_life, 100.0)
-        share = choice.fading**back / (counts.weights[item, -1] + choice.prior * now)
+    sources = np.concatenate((visit, visit + len(groups)))[: 2 * len(visit) if choice.pair_half_life else 0]
+    for place, item in enumerate(sources):
+        slow, back = divmod(place, len(visit))
+        now = 2.0 ** min((time - counts.origins[item]) / (choice.pair_half_life * _SLOWER**slow), 100.0)
+        share = choice.lasting**slow * choice.fading**back / (counts.weights[item, -1] + choice.prior * now)
         for slot, other in enumerate(counts.neighbours[item]):
             if not other:
                 break
             scores[other] += counts.weights[item, slot] * share
-    for source in range(len(visit) + 1):
-        for other in counts.neighbours[visit[source]] if source < len(visit) else counts.leaders:
+    for source in range(len(sources) + 1):
+        for other in counts.neighbours[sources[source]] if source < len(sources) else counts.leaders:
             popularity = clicks[other] / clicks[0]
-            if not other or (source == len(visit) and choice.mix * popularity < top.scores[line, -1]):
+            if not other or (source == len(sources) and choice.mix * popularity < top.scores[line, -1]):
                 break
             score, scores[other] = scores[other], 0
             if seen[other] != event and groups[other] != BLOCKED:
                 seen[other] = event
-                if choice.trend and score:
-                    score *= (100 * popularity + 1e-3) ** choice.trend
                 if score + choice.mix * popularity > top.scores[line, -1]:
                     insert(top, line, other, score + choice.mix * popularity, 0, groups, cap)

@@ -18,6 +18,7 @@ from liverecall.trainer.publishing import make_refresh, make_weights
 from liverecall.trainer.schedule import Schedule
 from liverecall.trainer.validation import validate
 
+_BATCH = 4096
 DELAY = 10 * SECOND  # from a refresh's start until workers serve it
 
 
@@ -50,20 +51,23 @@ class Replay:
         total = study.log.count_between(study.test_from, study.test_until)
         period = self.learner.recipe.schedule.refresh_index_every
         seen_until = study.test_from
+        waiting: list[Event] = []  # for the engine, until its version changes
         for start, events in periods(study.log.batches(study.test_from, study.test_until), period):
             while (due := max(self._schedule.due(), seen_until)) <= start:
                 self._tick(int(due))
-            rest = events
-            while rest:
-                while self._coming and self._coming[0][0] <= rest[0].click.time:
+            for event in events:
+                switching = self._coming and self._coming[0][0] <= event.click.time
+                if waiting and (switching or len(waiting) == _BATCH):
+                    yield waiting, self._process(waiting)
+                    waiting = []
+                while self._coming and self._coming[0][0] <= event.click.time:
                     self.engine.switch(self._coming.popleft()[1])
-                switch = self._coming[0][0] if self._coming else start + period
-                count = min(bisect_left(rest, switch, key=lambda event: event.click.time), 4096)
-                yield rest[:count], self._process(rest[:count])
-                rest = rest[count:]
+                waiting.append(event)
             self.learner.observe(events)
             seen_until, done = start + period, done + len(events)
             self._progress("Replaying", done, total)
+        if waiting:
+            yield waiting, self._process(waiting)
 
     def _remembered(self, since: int) -> Iterator[list[Event]]:
         for events in self._study.log.batches(since, self._study.test_from):

@@ -12,7 +12,7 @@ from liverecall.events.history import UNCHANGED, History, Outcome, Rules
 from liverecall.model.features import Stretch
 from liverecall.trainer.settings import TrainingSettings
 
-VALIDATION_EXAMPLES = 2000
+VALIDATION_EXAMPLES = 1200
 _PROFILES_PER_HISTORY = 10  # profiles are small, and idle users have them too
 
 
