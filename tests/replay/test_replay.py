@@ -1,5 +1,6 @@
 import io
 import json
+import random
 
 import numpy as np
 import pytest
@@ -137,7 +138,7 @@ def test_the_live_hit_rate_equals_the_one_on_replays_pairs(rig, tmp_path):
 
 def test_the_report_says_in_words_what_is_wrong_and_keeps_the_logs_text_as_text(tmp_path):
     """Everyone alternates between two items, then leaves for a random one."""
-    items = [["a", "b", "a", "b", f"c{n * 7 % 90}"] for n in range(400)]
+    items = [["a", "b", "a", "b", f"c{random.Random(n).randrange(90)}"] for n in range(400)]
     events = [click(f"u{n}", item, n * 10 + place) for n, mine in enumerate(items) for place, item in enumerate(mine)]
     study = study_of(tmp_path / "<script>.csv", events, NOW + 3_500_000)
     findings = replay(study, [recipe()], quiet)
