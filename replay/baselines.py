@@ -105,7 +105,9 @@ class Baselines:
             both = climb(both, knob)
         return popularity, both
 
-    def lists(self, choice: Choice, start: int, end: int, depth: int, memory: int = 8, every: int = 1) -> Iterator[NDArray[Any]]:
+    def lists(
+        self, choice: Choice, start: int, end: int, depth: int, memory: int = 8, every: int = 1
+    ) -> Iterator[NDArray[Any]]:
         """The list after `every` event from `start` to `end`, having counted `memory` long half-lives before."""
         clicks, items = self._clicks, len(self._clicks.items)
         if start == end:

@@ -1,6 +1,5 @@
 """A log through the worker's engine and the trainer's schedule, on event time."""
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 

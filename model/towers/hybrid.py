@@ -10,8 +10,8 @@ from liverecall.model.towers.layers import (
     FeedForward,
     InterestWeights,
     pick,
+    segment_mix,
     segment_softmax,
-    segment_sum,
 )
 
 
@@ -38,7 +38,7 @@ class Hybrid(Tower):
         owners, ranks = past.clicks.nonzero().unbind(1)  # [M]: most histories are short, so none is padded
         clicks = past.vectors.index_select(0, past.clicks[owners, ranks]) * self.scale  # [M, d]
         weights = segment_softmax(self.salience(clicks) + self.recency.index_select(0, ranks), owners, count)
-        views = segment_sum(weights[:, :, None] * clicks[:, None], owners, count)  # [B, views * d]
+        views = segment_mix(weights, clicks, owners, count).flatten(1)  # [B, views * d]
         size = (past.clicks > 0).sum(1).log1p() / 2
         known = torch.cat([self.drop(views), past.profile * self.scale, size[:, None], past.resumed[:, None]], 1)
         long = self.long_feed(self.long(known))  # [B, d]

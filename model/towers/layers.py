@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad, scaled_dot_product_attention
+from torch.nn.functional import embedding, embedding_bag, pad, scaled_dot_product_attention
 
 
 def masked_softmax(logits: Tensor, real: Tensor) -> Tensor:
@@ -23,6 +23,15 @@ def segment_sum(values: Tensor, owners: Tensor, count: int) -> Tensor:
     """[M, ...] -> [count, the rest flattened]."""
     flat = values.flatten(1)
     return flat.new_zeros(count, flat.size(1)).index_add(0, owners, flat)
+
+
+def segment_mix(weights: Tensor, values: Tensor, owners: Tensor, count: int) -> Tensor:
+    """H weighted sums for each owner, where owners are sorted: [M, H] and [M, d] -> [count, H, d]."""
+    rows, heads = torch.arange(values.size(0), device=values.device), weights.size(1)
+    starts = torch.searchsorted(owners.contiguous(), torch.arange(count, device=values.device))
+    bags = (starts + values.size(0) * torch.arange(heads, device=values.device)[:, None]).flatten()
+    sums = embedding_bag(rows.repeat(heads), values, bags, mode="sum", per_sample_weights=weights.t().flatten())
+    return sums.view(heads, count, values.size(1)).transpose(0, 1)
 
 
 def pick(values: Tensor, wanted: Tensor) -> Tensor:

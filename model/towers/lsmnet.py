@@ -6,7 +6,7 @@ from torch.nn.functional import embedding
 
 from liverecall.model.settings import TowerSettings
 from liverecall.model.towers.base import Past, Step, Stepped, Tower, whole_session
-from liverecall.model.towers.layers import EncoderLayer, InterestWeights, segment_softmax, segment_sum
+from liverecall.model.towers.layers import EncoderLayer, InterestWeights, segment_mix, segment_softmax, segment_sum
 
 
 class GraphRound(nn.Module):
@@ -77,7 +77,7 @@ class LSMNet(Tower):
             centres = self.first_round.centre(nodes, centres, owners)
             nodes = self.second_round(nodes, first, centres, owners, before)  # nothing reads the last centre
         weights = segment_softmax(self.pool(nodes), owners, count)  # A [M, K]
-        short = segment_sum(weights[:, :, None] * nodes[:, None], owners, count).unflatten(1, (self.interests, -1))
+        short = segment_mix(weights, nodes, owners, count)  # I_short [N, K, d]
         if not self.has_long:
             return Stepped(short, step.carry, step.items)
         long = step.carry.index_select(0, sessions)[:, None]

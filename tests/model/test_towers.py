@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from liverecall.events.history import History, Rules
@@ -79,7 +79,7 @@ steps = st.tuples(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=25, phases=[Phase.generate])  # shrinking would take minutes
 @given(st.lists(steps, min_size=12, max_size=45), st.sampled_from([1, 2, 100]))
 def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_cached(name, plan, slots):
     desk, rules, network = desk_of(name), Rules(SMALL), trained(name).weights.network
