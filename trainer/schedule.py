@@ -6,12 +6,16 @@ import time
 from dataclasses import dataclass
 
 from liverecall.model.version import Refresh, Weights
+from liverecall.settings import HOUR
 from liverecall.trainer.fit import ONLINE_PACE
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.publishing import make_refresh, make_weights
 from liverecall.trainer.validation import validate
 
 log = logging.getLogger(__name__)
+
+_FAST = 2 * HOUR  # a half-life of popularity up to which rounds learn at their full pace
+_LEAST_URGENCY = 0.16
 
 
 @dataclass
@@ -74,8 +78,11 @@ class Schedule:
     def _round(self) -> tuple[Weights | None, str | None]:
         learner = self.learner
         learner.end_moment()
+        # A few new examples should barely move weights that are well trained, unless demand changes fast.
+        urgency = max(_FAST / learner.popularity.half_life, 100 * learner.examples / max(learner.events, 1))
+        urgency = min(max(urgency, _LEAST_URGENCY), 1)
         for moment in learner.moments:
-            learner.study([moment] * self._settings.passes, lambda size: ONLINE_PACE)
+            learner.study([moment] * math.ceil(self._settings.passes * urgency), lambda size: ONLINE_PACE * urgency)
         learner.moments.clear()
         learner.retire()
         if not learner.catalogue.items.rows:

@@ -44,6 +44,6 @@ class ScheduleSettings(Settings):
     min_examples: int = Field(default=200, ge=1)
     """A round with fewer new examples than this waits for more."""
     passes: int = Field(default=2, ge=1)
-    """How many times a round goes through its new examples."""
+    """The most times that a round goes through its new examples."""
     keep_weights: int = Field(default=12, ge=2)
     """How many sets of weights stay in the store, and so how far a rollback reaches."""
