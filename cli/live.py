@@ -125,6 +125,7 @@ def paced_by(speed: float, batches: Iterable[list["Event"]]) -> Iterator[list["E
 @settings(KafkaSettings)
 def subscribe(chosen: Chosen, user: str | None, from_start: bool, follow: bool) -> None:
     """Print lists as JSON lines."""
+    from liverecall.events.wire import Recall, encode
     from liverecall.stream import cluster
     from liverecall.stream.clients import Follower, now_ms
 
@@ -136,5 +137,7 @@ def subscribe(chosen: Chosen, user: str | None, from_start: bool, follow: bool) 
         suppress(KeyboardInterrupt),
     ):
         while follow or not lists.caught_up:
-            sys.stdout.buffer.writelines(record.value + b"\n" for record in lists.poll(0.2) if record.value)
+            for record in lists.poll(0.2):  # a tombstone shows as an empty list
+                line = record.value or encode(Recall(record.key.decode(errors="replace"), [], [], [], "", None))
+                sys.stdout.buffer.write(line + b"\n")
             sys.stdout.flush()

@@ -51,6 +51,7 @@ def read_descriptions(pattern: Path | None, id_field: str, settings: LogSettings
         f"Read {len(described):,} {id_field.removesuffix('_id')}s from {pattern}",
         f"  {id_field}: {key}",
         f"  attributes: {', '.join(named) or 'none'}",
+        *([f"  availability: {available}, with {gone.height:,} unavailable"] if available else []),
         *([f"  left out as free text: {', '.join(prose)}"] if prose else []),
         *(f"  skipped: {count:,} with {reason}" for reason, count in skipped.items()),
     ]

@@ -62,7 +62,6 @@ class Index:
         self._blocks = [self._block(rows) for rows in blocks if len(rows)]
         self._cold_top = float(self._cold_bias.max())
         self._marks = np.zeros(len(self.bias), np.bool_)
-        self.size = len(listed)
 
     def rows(self, items: Iterable[str]) -> Ints:
         known, new = self._known.get, self._new.get

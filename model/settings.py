@@ -34,7 +34,7 @@ class ListSettings(Settings):
     top_n: int = Field(default=50, ge=1, le=1000)
     """Items in a list."""
     allow: Pairs = ()
-    """List only items with this attribute value, such as region=eu. Each name given must match one of its values."""
+    """List only items with this attribute value, such as market=eu. Each name given must match one of its values."""
     deny: Pairs = ()
     """Never list items with this attribute value, such as category=adult."""
     cap: str | None = Field(default=None, pattern=r"^[^=]+=[1-9]\d*$")

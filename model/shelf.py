@@ -1,5 +1,6 @@
 """Which items may be listed: what their owner last said of them, and the rules on their attributes."""
 
+import logging
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +10,8 @@ from liverecall.events.attributes import Attributes, attribute_name, overlay, un
 from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 
+log = logging.getLogger(__name__)
+
 BLOCKED, UNCAPPED = -1, 0  # any other group is one value of the capped attribute
 
 
@@ -17,6 +20,7 @@ class Shelf:
         capped, _, cap = (settings.cap or "=0").partition("=")
         self.cap, self._capped = int(cap), attribute_name(capped)
         self._allow, self._deny = _by_name(settings.allow), _by_name(settings.deny)
+        self._unmatched = {*self._allow, *self._deny, self._capped} - {""}  # until an item has them
         self._entries: dict[str, tuple[Attributes, bool]] = {}
         self._values: dict[str, int] = {}
         self._judge = lru_cache(maxsize=65_536)(self._group_by_rules)
@@ -47,10 +51,14 @@ class Shelf:
             for item in (*catalogue.unavailable, *said):
                 if row := catalogue.items.rows.get(item):
                     self._groups[row] = self.group(item, catalogue.attributes[row])
+            for name in sorted(self._unmatched):
+                log.warning("A rule names the attribute %r, which no item has so far", name)
+            self._unmatched.clear()
         return self._groups
 
     def _group_by_rules(self, packed: Attributes) -> int:
         attributes = {name: [value.lower() for value in values] for name, values in unpack(packed).items()}
+        self._unmatched -= attributes.keys()
         allowed = all(values.intersection(attributes.get(name, ())) for name, values in self._allow.items())
         denied = any(values.intersection(attributes.get(name, ())) for name, values in self._deny.items())
         if denied or not allowed:

@@ -79,6 +79,7 @@ class App(faust.App):  # type: ignore[misc]
             tabledir=worker.setup.state,
             web_enabled=False,
             topic_disable_leader=True,
+            topic_allow_declare=False,  # cluster.py makes the topics, and checks them
             table_standby_replicas=worker.setup.worker.standbys,
             TableManager=_Tables,
         )

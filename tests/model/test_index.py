@@ -93,3 +93,8 @@ def test_a_price_means_the_same_however_it_is_written(price):
         "item.brand=acme",
         "item.unitprice=~1.4e+03",
     ]
+
+
+def test_a_rule_on_an_attribute_that_no_item_has_is_pointed_out(weights, caplog):
+    index_of(weights, deny="brnad=1", cap="lot=5")
+    assert [record.args for record in caplog.records] == [("brnad",)]
