@@ -34,7 +34,7 @@ def _before(owner: type, method: str, act: Callable[[], None], when: Callable[..
 def signal_before(step: str, batch: int, number: int = signal.SIGKILL) -> None:
     """Signal this process once, just before a step of its `batch`th batch."""
     batches: list[None] = []
-    _before(Engine, "process", lambda: batches.append(None), lambda *_: True)
+    _before(Engine, "process", lambda: batches.append(None), lambda _, events, *rest: bool(events))
 
     def strike() -> None:
         setattr(strike, "done", True)  # noqa: B010

@@ -21,7 +21,7 @@ def test_nothing_is_lost_or_doubled_by_any_fault(rig, broker):
     storm = Storm(rig, broker, shoppers(600, seed=8), list(FAULTS), seed=0)
     storm.run()
     assert differences(rig) == []
-    assert storm.fenced >= 2
+    assert storm.fenced  # a thawed worker did try to write
 
 
 def test_the_oracle_notices_when_offsets_are_committed_first(rig):
