@@ -16,6 +16,7 @@ from bench import sabotage
 from bench.oracle import differences
 from bench.rig import Rig, Service, wait_for
 from liverecall.cli.broker import Broker
+from liverecall.cli.process import tune
 from liverecall.events.event import FORGET, Click, Event
 from liverecall.events.log import Log
 from liverecall.events.settings import LogSettings
@@ -149,6 +150,7 @@ class Storm:
 @click.option("--faults", default=200)
 @click.option("--seed", default=0)
 def main(logs: tuple[str, ...], models: Path, events: int, faults: int, seed: int) -> None:
+    tune(threads=1)  # for the oracle
     flow = list(islice(chain.from_iterable(Log(logs, LogSettings()).batches()), events))
     plan = [FAULTS[n % len(FAULTS)] if n % 50 != 25 else BROKER_RESTART for n in range(faults)]
     random.Random(seed).shuffle(plan)
