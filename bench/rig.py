@@ -6,7 +6,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Self
@@ -205,8 +205,13 @@ class Rig:
             return sum(consumer.get_watermark_offsets(place, 30)[1] - max(place.offset, 0) for place in committed)
 
     def drain(self, seconds: float = 90) -> None:
+        def drained() -> bool:
+            with suppress(confluent_kafka.KafkaException):  # a broker that has just started cannot say yet
+                return not self.lag()
+            return False
+
         try:
-            wait_for(lambda: not self.lag(), seconds, "the workers to commit everything")
+            wait_for(drained, seconds, "the workers to commit everything")
         except TimeoutError as error:
             raise TimeoutError(
                 "\n".join([str(error), *(service.log[-1500:] for service in self._services[-4:])])

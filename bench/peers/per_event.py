@@ -8,7 +8,6 @@ import gc
 import json
 import os
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ import torch
 from liverecall.events.attributes import pack
 from liverecall.model.catalogue import USER
 from liverecall.model.index import Index
-from liverecall.model.script import script
+from liverecall.model.script import script, serving
 from liverecall.model.select import Seen
 from liverecall.model.settings import ListSettings
 from liverecall.model.shelf import Shelf
@@ -40,7 +39,8 @@ class Recommender:
         self.earlier: dict[str, State] = json.loads(Path(CONFIG["earlier"]).read_text())
         self.store = ModelStore(Path(CONFIG["models"]))
         self.version, self.checked = self.store.require(), 0.0
-        self._prepare()
+        self.tower = script(self.version.weights.network.tower)
+        self.index = Index(self.version.weights, self.version.refresh, Shelf(ListSettings()))
         gc.freeze()
 
     def click(self, state: State | None, event: dict[str, Any]) -> tuple[State, dict[str, Any]]:
@@ -58,7 +58,7 @@ class Recommender:
         known = np.append(0, np.where(rows < len(self.version.weights.vectors), rows, 0))
         width = max(len(click[3]) for click in session)
         tokens = torch.tensor([click[3] + [0] * (width - len(click[3])) for click in session], dtype=torch.long)
-        with torch.inference_mode():
+        with serving():
             vectors, profiles = (
                 torch.from_numpy(self.version.weights.vectors[known]),
                 network.token_table[tokens].sum(1),
@@ -84,11 +84,5 @@ class Recommender:
             self.checked, pointer = time.monotonic(), self.store.required_pointer()
             if pointer.name != self.version.name:
                 self.version = self.store.load(pointer, self.version.weights)
-                self._prepare()
-
-    def _prepare(self) -> None:
-        """Frozen TorchScript is the fastest form for one click at a time."""
-        scripted = script(self.version.weights.network.tower).eval()
-        with warnings.catch_warnings(action="ignore"):
-            self.tower = torch.jit.freeze(scripted, preserved_attrs=["begin", "advance", "memory_size"])
-        self.index = Index(self.version.weights, self.version.refresh, Shelf(ListSettings()))
+                self.tower.tower.load_state_dict(self.version.weights.network.tower.state_dict())
+                self.index = Index(self.version.weights, self.version.refresh, Shelf(ListSettings()))
