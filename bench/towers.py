@@ -24,7 +24,7 @@ COLUMNS = {
     "evaluate": [f"{metric}@{cutoff}" for metric in ("hr", "ndcg") for cutoff in (10, 50, 100)],
     "replay": ["hr@20", "ndcg@20"],
 }
-COSTS = {"evaluate": ["train_seconds", "step_microseconds"], "replay": ["serve_microseconds"]}
+COSTS = {"evaluate": ["train_cpu_seconds", "step_microseconds"], "replay": ["serve_microseconds"]}
 
 
 @click.command()

@@ -2,10 +2,9 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +20,6 @@ class _Served(nn.Module):
     def __init__(self, tower: Tower) -> None:
         super().__init__()
         self.tower = tower
-        self.interests, self.carry_size, self.memory_size = (tower.interests, tower.carry_size, tower.memory_size)
 
     @torch.jit.export
     def begin(self, past: Past) -> Tensor:
@@ -68,10 +66,21 @@ def _no_deprecation_warning() -> Iterator[None]:
         yield
 
 
-def script(tower: Tower) -> Tower:
-    """A compiled copy. Other weights of the same shape can be loaded into its `tower`."""
-    with _no_deprecation_warning():
-        return cast(Tower, torch.jit.script(_Served(copy.deepcopy(tower).eval().requires_grad_(False))))
+class Scripted:
+    """A compiled copy of a tower. All but its weights are frozen, so that others can be loaded without compiling."""
+
+    def __init__(self, tower: Tower) -> None:
+        served = _Served(copy.deepcopy(tower)).eval().requires_grad_(False)
+        self._weights = served.tower.state_dict()
+        kept = ["begin", "advance", *served.state_dict()]
+        with _no_deprecation_warning():
+            frozen = torch.jit.freeze(torch.jit.script(served), kept, optimize_numerics=False)
+        self.begin: Callable[[Past], Tensor] = frozen.begin
+        self.advance: Callable[[Step], Stepped] = frozen.advance
+
+    def load(self, tower: Tower) -> None:
+        for name, weight in tower.state_dict().items():
+            self._weights[name].copy_(weight)
 
 
 @contextmanager

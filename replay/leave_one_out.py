@@ -25,7 +25,8 @@ from liverecall.model.tail import Tail
 from liverecall.model.version import Record, Refresh, Weights
 from liverecall.replay.findings import SHOWN, Findings, Tally, bands
 from liverecall.replay.study import DEPTH
-from liverecall.stream.runner import Request, Runner
+from liverecall.stream.cache import Request
+from liverecall.stream.runner import Runner
 from liverecall.trainer.fit import Progress, fit
 from liverecall.trainer.learner import Learner, Recipe
 
@@ -74,9 +75,9 @@ class LeaveOneOut:
         self._runner: Runner | None = None
         self.curve: list[dict[str, float]] = []  # validation figures after each pass
 
-    def train(self, progress: Progress) -> float:
-        """Fit, stopping early on validation NDCG@10. Returns the seconds taken."""
-        began = time.perf_counter()
+    def train(self, progress: Progress) -> dict[str, float]:
+        """Fit, stopping early on validation NDCG@10. Returns the time taken."""
+        began, cpu = time.perf_counter(), time.process_time()
 
         def judge(learner: Learner) -> float:
             ranks = self.rank(back=2).ranks
@@ -85,7 +86,7 @@ class LeaveOneOut:
             return gain
 
         fit(self.learner, progress, judge, last_pace=0.02)
-        return time.perf_counter() - began
+        return {"train_seconds": time.perf_counter() - began, "train_cpu_seconds": time.process_time() - cpu}
 
     def rank(self, back: int, with_tower: bool = True) -> Ranked:
         """Rank all items but the user's earlier ones, for their last event (1) or the one before (2)."""
@@ -117,16 +118,16 @@ class LeaveOneOut:
         return tally
 
     def _step_cost(self) -> dict[str, float]:
-        """The tower's cost for one more click of a cached session, in batches of 256."""
+        """The tower's CPU time for one more click of a cached session, in batches of 256."""
         assert self._runner
         seconds, requests = 0.0, [request for request in self.requests[1] if request.first][:2048]
         for start in range(0, len(requests), 256):
             batch = requests[start : start + 256]
             before = [replace(r.stretch, session=r.stretch.session[:-1]) for r in batch]
             self._runner.interests([Request(r.user, stretch, r.first - 1, 0) for r, stretch in zip(batch, before)])
-            began = time.perf_counter()
+            began = time.process_time()
             self._runner.interests([replace(request, cached=request.first) for request in batch])
-            seconds += time.perf_counter() - began
+            seconds += time.process_time() - began
         return {"step_microseconds": seconds / len(requests) * 1e6} if requests else {}
 
     def _requests_before(self, back: int) -> Iterator[Request]:
@@ -146,7 +147,7 @@ def evaluate(
         name, study = recipe.tower.tower, LeaveOneOut(users, recipe, items, profiles)
         seconds = study.train(lambda task, *counts, name=name: progress(f"{name}: {task}", *counts))
         tallies.append(tally := study.tally(name, is_tower=True))
-        tally.facts |= {"train_seconds": seconds, "validation": study.curve}
+        tally.facts |= {**seconds, "validation": study.curve}
     tallies.append(study.tally("popularity", is_tower=False))
     everyone, lengths = np.ones(len(users), np.bool_), np.array([len(mine) for mine in users.values()])
     sizes: dict[str, float] = {"<20": 0, "20-49": 20, "50-99": 50, "100-299": 100, "300+": 300}

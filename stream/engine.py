@@ -17,7 +17,8 @@ from liverecall.model.catalogue import Floats
 from liverecall.model.features import Stretch
 from liverecall.model.index import Index, nothing_seen
 from liverecall.model.select import Seen, Top
-from liverecall.stream.runner import Request, Runner
+from liverecall.stream.cache import Request
+from liverecall.stream.runner import Runner
 from liverecall.stream.settings import EngineSettings
 
 _APPENDED = (Outcome.EXTENDED, Outcome.OPENED)
@@ -73,6 +74,13 @@ class Engine:
             self.runner.load(served.index.weights.network)
         self.served = served
 
+    def uncache(self, user: str | None = None) -> None:
+        """Drop what the tower computed for one user, or for all."""
+        if self.runner and user:
+            self.runner.cache.drop(user)
+        elif self.runner:
+            self.runner.cache.clear()
+
     def process(self, events: Sequence[Event], read: ledger.Reader, profiles: Profiles) -> Result:
         """Apply events in order. Without a version, only the records change."""
         result, began = Result(), perf_counter()
@@ -98,8 +106,7 @@ class Engine:
             if outcome is Outcome.FORGOTTEN:
                 mine.clear()
                 result.forgotten.append(user)
-                if self.runner:
-                    self.runner.drop(user)
+                self.uncache(user)
                 continue
             if not self.served:
                 continue

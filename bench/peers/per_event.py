@@ -18,7 +18,7 @@ import torch
 from liverecall.events.attributes import pack
 from liverecall.model.catalogue import USER
 from liverecall.model.index import Index
-from liverecall.model.script import script, serving
+from liverecall.model.script import Scripted, serving
 from liverecall.model.select import Seen
 from liverecall.model.settings import ListSettings
 from liverecall.model.shelf import Shelf
@@ -39,7 +39,7 @@ class Recommender:
         self.earlier: dict[str, State] = json.loads(Path(CONFIG["earlier"]).read_text())
         self.store = ModelStore(Path(CONFIG["models"]))
         self.version, self.checked = self.store.require(), 0.0
-        self.tower = script(self.version.weights.network.tower)
+        self.tower = Scripted(self.version.weights.network.tower)
         self.index = Index(self.version.weights, self.version.refresh, Shelf(ListSettings()))
         gc.freeze()
 
@@ -65,7 +65,7 @@ class Recommender:
             )
             past = torch.arange(1, len(long) + 1)[None] if long else torch.zeros(1, 1, dtype=torch.long)
             carry = self.tower.begin(Past(vectors, past, past, past, vectors, profiles[:1], torch.zeros(1)))
-            memory, last = (torch.zeros(1, 0, self.tower.memory_size), torch.arange(len(session)) == len(session) - 1)
+            memory, last = (torch.zeros(1, 0, network.tower.memory_size), torch.arange(len(session)) == len(session) - 1)
             start = torch.zeros(1, dtype=torch.long)
             step = Step(vectors[None, len(long) + 1 :], profiles[None], carry, memory, start, last[None])
             interests = self.tower.advance(step).interests.numpy()
@@ -84,5 +84,5 @@ class Recommender:
             self.checked, pointer = time.monotonic(), self.store.required_pointer()
             if pointer.name != self.version.name:
                 self.version = self.store.load(pointer, self.version.weights)
-                self.tower.tower.load_state_dict(self.version.weights.network.tower.state_dict())
+                self.tower.load(self.version.weights.network.tower)
                 self.index = Index(self.version.weights, self.version.refresh, Shelf(ListSettings()))

@@ -15,7 +15,8 @@ from liverecall.model.features import Stretch
 from liverecall.model.script import export
 from liverecall.model.store import ModelStore
 from liverecall.model.towers import TOWERS
-from liverecall.stream.runner import Request, Runner
+from liverecall.stream.cache import Cache, Request
+from liverecall.stream.runner import Runner
 from tests.support import ITEMS, SHOP, Desk, click, learner_of, recipe, recompute, shoppers, version_of
 
 VARIANTS = {name: (name, {}) for name in TOWERS}
@@ -80,11 +81,11 @@ steps = st.tuples(
 
 
 @settings(max_examples=25, phases=[Phase.generate])  # shrinking would take minutes
-@given(st.lists(steps, min_size=12, max_size=45), st.sampled_from([1, 2, 100]))
-def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_cached(name, plan, slots):
+@given(st.lists(steps, min_size=12, max_size=45), st.sampled_from([0, 10_000, 1 << 20]))
+def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_cached(name, plan, size):
     desk, rules, network = desk_of(name), Rules(SMALL), trained(name).weights.network
     desk.ledger.records.clear()
-    desk.engine.runner.resize(slots)
+    desk.engine.runner.cache = Cache(network.tower, SMALL.session_max, size)
     histories, expected, batch, time = {user: History.decode(None) for user in "abc"}, {}, [], 0
     for place, (user, item, gap, attributes, cut) in enumerate(plan):
         batch.append(event := click(user, item, time := time + gap, attributes=attributes))
@@ -95,6 +96,16 @@ def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_
             for answered, interests in zip(result.answered, result.interests):
                 np.testing.assert_allclose(interests, expected[id(answered)], atol=2e-4)
             batch = []
+
+
+def test_weights_loaded_into_the_compiled_tower_all_take_effect(name):
+    network, stretch = trained(name).weights.network.snapshot(), Stretch(clicks(ITEMS[:4]), clicks(ITEMS[50:54]))
+    runner = Runner(network, 50, 1 << 22)
+    runner.interests([Request("u", stretch, 0, 0)])
+    for weight in network.tower.state_dict().values():
+        weight += 0.1 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
+    runner.load(network)
+    np.testing.assert_allclose(runner.interests([Request("u", stretch, 0, 0)]), recompute(network, stretch), atol=2e-4)
 
 
 def test_saved_equals_loaded(name, tmp_path):

@@ -75,8 +75,8 @@ def test_a_refresh_keeps_the_cache_and_new_weights_or_a_new_profile_do_not(train
 
 def test_the_cache_is_bounded(version):
     desk = Desk(version, cache_mb=1)
-    assert len(desk.process([click(str(n), ITEMS[0]) for n in range(500)]).recalls) == 500
-    assert len(desk.engine.runner._held) < 100
+    assert len(desk.process([click(str(n), ITEMS[0]) for n in range(1500)]).recalls) == 1500
+    assert len(desk.engine.runner.cache) < 600
 
 
 def test_forgetting_drops_the_users_lists_record_and_cache(version):
@@ -84,7 +84,7 @@ def test_forgetting_drops_the_users_lists_record_and_cache(version):
     desk.process([click("u", ITEMS[0])])
     result = desk.process([click("u", ITEMS[1], 1), click("u", "", 2, type="forget")])
     assert (result.forgotten, result.recalls, result.writes[b"uu"]) == (["u"], [], None)
-    assert not desk.engine.runner._held
+    assert not desk.engine.runner.cache
 
 
 def test_an_explanation_is_of_the_list_that_was_served(version):
