@@ -27,7 +27,9 @@ def render(why: Explanation) -> RenderableType:
         printable(f"User {why.user}, under model {why.version}\nProfile: {_inline(why.profile) or 'none'}{hidden}\n"),
         table("Session", ("time (UTC)", "item", "type", "attributes"), session),
         "",
-        table(f"Long-term sets, from {history.start} clicks", ("attribute", "values, newest first"), sets),
+        table(f"Long-term sets, from {history.start} clicks", ("attribute", "values, newest first"), sets)
+        if history.start
+        else "No long-term history yet",
         "",
         interests(why),
         "",

@@ -13,6 +13,7 @@ from liverecall.events.settings import LogSettings
 from liverecall.events.tables import find_files, read_frames
 
 _PROSE = {"title", "name", "productname", "itemname", "description", "text", "summary", "url", "image", "email"}
+_FOOTER = r"(?i)^((grand )?totals?|sum):?$"
 
 
 @dataclass
@@ -39,6 +40,8 @@ def read_descriptions(pattern: Path | None, id_field: str, settings: LogSettings
     rows = pl.concat(frames, how="diagonal")
     key = first_known(id_names, rows.columns) or rows.columns[0]
     rows = rows.filter(cell(key) != "")
+    if rows.tail(1).filter(cell(key).str.contains(_FOOTER)).height:
+        rows, skipped["a spreadsheet's total"] = rows.head(-1), 1
     available = first_known(["available"], rows.columns)
     others = [name for name in rows.columns if name not in (key, available)]
     prose = [name for name in others if _is_prose(rows.select(cell(name)).to_series(), name)]
@@ -48,7 +51,7 @@ def read_descriptions(pattern: Path | None, id_field: str, settings: LogSettings
     gone = rows.filter(cell(available).str.to_lowercase().is_in(["false", "no", "n", "f", "0"])).select(cell(key))
     skipped += Counter({"a repeated id or too many attributes": len(ids) - len(described)})
     notes = [
-        f"Read {len(described):,} {id_field.removesuffix('_id')}s from {pattern}",
+        f"Read {len(described):,} {id_field.removesuffix('_id')}{'s' * (len(described) != 1)} from {pattern}",
         f"  {id_field}: {key}",
         f"  attributes: {', '.join(named) or 'none'}",
         *([f"  availability: {available}, with {gone.height:,} unavailable"] if available else []),

@@ -13,7 +13,7 @@ from liverecall.events.event import FORGET, Click, Event, event_type
 from liverecall.events.settings import HistorySettings
 
 FORMAT = 1
-_time, _item = attrgetter("time"), attrgetter("item")
+_time = attrgetter("time")
 
 
 class Outcome(Enum):
@@ -105,7 +105,8 @@ class Rules:
         clicks = history.clicks
         if len(clicks) < 2 or not self.linked(clicks[-2], clicks[-1]):
             return None
-        return None if clicks[-1].item in map(_item, clicks[:-1]) else clicks[-2]
+        items = [click.item for click in clicks]
+        return None if items.pop() in items else clicks[-2]
 
     def apply(self, history: History, event: Event) -> Outcome:
         click = event.click

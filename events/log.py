@@ -1,5 +1,6 @@
 """Log files as events in time order. Rows wait on disk, so memory does not follow the log's length."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -66,11 +67,12 @@ class Log:
 
     def time_at(self, index: int) -> int:
         """The time of the event with this many before it."""
-        for frame in self._frames(0, LAST_TIME + 1):
-            if index < frame.height:
-                return int(frame["time"][index])
-            index -= frame.height
-        return int(self.last)
+        if index >= self.count:
+            return int(self.last)
+        part = bisect_right(self._cuts, index, key=lambda cut: self.count_between(0, cut))
+        start, end = self._cuts[part - 1 : part + 1]
+        times = self._between(start, end).select("time").collect(engine="streaming")["time"].sort()
+        return int(times[index - self.count_between(0, start)])
 
     def traffic_ends(self) -> int:
         """When the steady traffic ends. After it come only stragglers, at under a fifth of the usual rate."""

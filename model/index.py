@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from liverecall.model.catalogue import Floats, Ints
 from liverecall.model.features import Encoder
@@ -21,7 +20,8 @@ _TILE = 98_304  # affinities at a time, so that they stay in the processor's cac
 class _Block(NamedTuple):
     rows: Ints
     bias: Floats
-    vectors: torch.Tensor  # [d, items]
+    top_bias: float
+    vectors: Floats  # [d, items]
 
 
 class Index:
@@ -30,8 +30,8 @@ class Index:
     def __init__(self, weights: Weights, refresh: Refresh, shelf: Shelf) -> None:
         network, catalogue = weights.network, weights.network.catalogue
         self.weights, self.created, self._cap = weights, refresh.created, shelf.cap
-        self._known = catalogue.items.rows
-        unknown = [item for item in dict.fromkeys([*refresh.changed, *refresh.items]) if item not in self._known]
+        self._known = catalogue.items
+        unknown = [item for item in dict.fromkeys([*refresh.changed, *refresh.items]) if item not in self._known.rows]
         self._new = {item: len(catalogue.items) + place for place, item in enumerate(unknown)}
         self._new_names = np.array(unknown, dtype=object)
 
@@ -64,8 +64,10 @@ class Index:
         self._marks = np.zeros(len(self.bias), np.bool_)
 
     def rows(self, items: Iterable[str]) -> Ints:
-        known, new = self._known.get, self._new.get
-        return np.array([known(item) or new(item, 0) for item in items], np.int64)
+        rows = self._known.find(names := list(items))
+        if self._new and len(unknown := np.flatnonzero(rows == 0)):
+            rows[unknown] = [self._new.get(names[place], 0) for place in unknown.tolist()]
+        return rows
 
     def names(self, rows: np.ndarray) -> np.ndarray:
         known = self.weights.names
@@ -95,7 +97,7 @@ class Index:
             return np.compress(reach[users] + (bias + record.margin) > top.scores[users, -1], users)
 
         for block in self._blocks:
-            users = still_open(max(float(block.bias.max()), self._cold_top))
+            users = still_open(max(block.top_bias, self._cold_top))
             if not len(users):
                 return top
             self._offer(top, users, queries, block, seen, reach)
@@ -123,13 +125,15 @@ class Index:
             yield self._block(cold[start : start + 2048])
 
     def _block(self, rows: Ints) -> _Block:
-        return _Block(rows, self.bias[rows], torch.from_numpy(self.vectors(rows)).T)
+        return _Block(rows, self.bias[rows], float(self.bias[rows].max()), np.ascontiguousarray(self.vectors(rows).T))
 
     def _offer(self, top: Top, users: Ints, queries: Floats, block: _Block, seen: Seen, reach: Floats) -> None:
         step = max(_TILE // (len(block.rows) * queries.shape[1]), 16)
         for start in range(0, len(users), step):
             some = users[start : start + step]
-            affinities = (torch.from_numpy(queries[some]) @ block.vectors).numpy()
+            affinities = (queries[some].reshape(-1, queries.shape[2]) @ block.vectors).reshape(
+                len(some), -1, len(block.rows)
+            )
             offer_block(top, some, affinities, block.rows, block.bias, seen, self._marks, self.groups, self._cap, reach)
 
 

@@ -156,5 +156,7 @@ def _options(cache_mb: int) -> rocksdict.Options:
     options.set_block_based_table_factory(table)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(32 << 20)
+    options.set_memtable_prefix_bloom_ratio(0.02)  # most markers and profiles that are asked for do not exist
+    options.set_memtable_whole_key_filtering(True)
     options.set_keep_log_file_num(2)
     return options

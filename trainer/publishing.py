@@ -16,6 +16,7 @@ from liverecall.trainer.validation import Verdict
 
 MAX_CHANGED = 16_384  # more new items than this wait for the next weights
 _RECALL_GOAL = 0.99
+_LARGE, _LARGE_GOAL = 250_000, 0.98  # with more items than this, the last point of recall costs a third more search
 _MARGINS = (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 4.0, 1e9)
 _PROBES = (1, 2, 4, 8, 16, 32, 64, 128)
 _ENOUGH_QUERIES = 20
@@ -50,16 +51,16 @@ def _calibrate(index: Index, queries: Floats) -> None:
     record, seen = index.weights.record, nothing_seen(len(queries))
     if not len(queries):
         return
-    exact = index.search_exactly(queries, seen, 50)
+    exact, goal = index.search_exactly(queries, seen, 50), _LARGE_GOAL if len(index.bias) > _LARGE else _RECALL_GOAL
 
     def recall() -> float:
         return agreement(index.search(queries, seen, 50), exact)
 
     if len(queries) >= _ENOUGH_QUERIES:
         for record.probes in _PROBES:
-            if (reachable := recall()) >= (1 + _RECALL_GOAL) / 2:
+            if (reachable := recall()) >= goal + 0.005:
                 break
         for record.margin in _MARGINS:
-            if recall() >= min(_RECALL_GOAL, reachable - 0.002):
+            if recall() >= min(goal, reachable - 0.002):
                 break
     record.index_recall = recall()

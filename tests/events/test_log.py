@@ -111,7 +111,9 @@ def test_a_log_larger_than_memory_allows_is_sorted_stably(tmp_path, monkeypatch)
     monkeypatch.setattr(log_module, "_SORTED_AT_ONCE", 2000)
     written = [("u", str(n), n * 7919 % 50 * 1000) for n in range(9000)]
     content = "user,item,time\n" + "".join(f"{user},{item},{time // 1000}\n" for user, item, time in written)
-    assert rows(read(tmp_path, content)) == sorted(written, key=lambda row: row[2])
+    log, ordered = read(tmp_path, content), sorted(written, key=lambda row: row[2])
+    assert rows(log) == ordered
+    assert [log.time_at(index) for index in range(0, 9000, 899)] == [row[2] for row in ordered[::899]]
 
 
 def test_order_by_breaks_ties_numerically(tmp_path):
@@ -123,6 +125,11 @@ def test_an_items_file_gives_attributes_but_not_free_text(tmp_path):
     (path := tmp_path / "items.csv").write_text("Title;SKU;Colour;Available\nA fine hat;1;red;yes\nA scarf;2;;no\n")
     described = read_descriptions(path, "item_id", LogSettings())
     assert (described.attributes, described.unavailable) == ({"1": "colour=red", "2": ""}, {"2"})
+
+
+def test_a_spreadsheets_total_is_no_item(tmp_path):
+    (path := tmp_path / "items.csv").write_text("item_id,price\n1,5\n2,7\nTotal,12\n,\n")
+    assert list(read_descriptions(path, "item_id", LogSettings()).attributes) == ["1", "2"]
 
 
 def test_an_items_file_without_a_header_starts_with_its_ids(tmp_path):
