@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MAX_RECORD_BYTES = 4 << 20  # above the largest user record that the limits on events allow
 BATCH_BYTES = 900_000  # of what a worker sends at once; under a topic's default limit
 TOMBSTONE_LIFE = DAY
+_LOGIN_ERRORS = (SaslAuthenticationFailedError, UnsupportedSaslMechanismError)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def talking(settings: KafkaSettings) -> Iterator[None]:
     """Report kafka-python's errors as one line."""
     try:
         yield
-    except (SaslAuthenticationFailedError, UnsupportedSaslMechanismError):
+    except _LOGIN_ERRORS:
         raise BrokerError(f"{settings.broker} refused the login: check the sasl_ settings") from None
     except AuthorizationError as error:
         raise BrokerError(f"Kafka denied access ({type(error).__name__}): see the ACLs in docs/operations.md") from None
@@ -83,20 +84,40 @@ def talking(settings: KafkaSettings) -> Iterator[None]:
 def connect(settings: KafkaSettings) -> KafkaAdminClient:
     deadline, waited = time.monotonic() + settings.broker_wait / 1000, False
     while True:
-        try:
+        with _bootstrap_failures() as failures, suppress(KafkaError):
             return KafkaAdminClient(**connection(settings), bootstrap_timeout_ms=min(5000, settings.broker_wait))
-        except (SaslAuthenticationFailedError, UnsupportedSaslMechanismError):
-            raise
-        except KafkaError:
-            if time.monotonic() > deadline:
-                raise BrokerError(
-                    f"no Kafka broker answers at {settings.broker} over {settings.security_protocol}: "
-                    "check the address and the security settings, or start one with `liverecall broker`"
-                ) from None
-            if not waited:
-                log.warning("Waiting for Kafka at %s", settings.broker)
-            waited = True
-            time.sleep(0.5)
+        for failure in failures:
+            if isinstance(failure, _LOGIN_ERRORS):
+                raise failure
+        if time.monotonic() > deadline:
+            raise BrokerError(
+                f"no Kafka broker answers at {settings.broker} over {settings.security_protocol}"
+                + "".join(f" ({str(failure)[:200]})" for failure in failures[:1])
+                + ": check the address and the security settings, or start one with `liverecall broker`"
+            )
+        if not waited:
+            log.warning("Waiting for Kafka at %s", settings.broker)
+        waited = True
+        time.sleep(0.5)
+
+
+@contextmanager
+def _bootstrap_failures() -> Iterator[list[Exception]]:
+    """kafka-python retries its first connection until it times out, and tells only its log what went wrong."""
+    failures: list[Exception] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        failures.extend(argument for argument in record.args or () if isinstance(argument, Exception))
+        return False
+
+    logger = logging.getLogger("kafka.net.manager")
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(keep)
+    try:
+        yield failures
+    finally:
+        logger.removeFilter(keep)
+        logger.setLevel(logging.NOTSET)
 
 
 def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7 * DAY) -> dict[str, Topic]:

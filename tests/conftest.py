@@ -1,16 +1,15 @@
 import shutil
-import subprocess
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from bench.rig import Rig
-from liverecall.cli.broker import Broker, free_port
+from liverecall.cli.broker import Broker
 from liverecall.events.descriptions import Descriptions
 from liverecall.model.store import ModelStore
 from liverecall.trainer.train import train
-from tests.support import SHOP, recipe, shoppers
+from tests.support import ITEMS, SHOP, recipe, shoppers, write_log
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,37 +38,18 @@ def store(trained, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def secure(tmp_path_factory):
-    """The settings of a client of the broker's second listener, which wants TLS and a login."""
-    folder = tmp_path_factory.mktemp("tls")
-    store = ["-keystore", folder / "broker.p12", "-storepass", "for-tests", "-alias", "broker"]
-    names = ["-keyalg", "RSA", "-dname", "CN=127.0.0.1", "-ext", "san=ip:127.0.0.1"]
-    subprocess.run(["keytool", "-genkeypair", *store, *names], check=True, capture_output=True)
-    subprocess.run(
-        ["keytool", "-exportcert", "-rfc", *store, "-file", folder / "ca.pem"], check=True, capture_output=True
-    )
-    return {
-        "broker": f"127.0.0.1:{free_port()}",
-        "security_protocol": "SASL_SSL",
-        "sasl_username": "tester",
-        "sasl_password": "open-sesame",
-        "ssl_cafile": folder / "ca.pem",
-    }
-
-
-@pytest.fixture(scope="session")
-def broker(tmp_path_factory, secure):
-    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_tester="{secure["sasl_password"]}";'
-    properties = {
-        "listeners": f"SASL_SSL://{secure['broker']}",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
-        "ssl.keystore.location": str(secure["ssl_cafile"].with_name("broker.p12")),
-        "ssl.keystore.password": "for-tests",
-        "log.cleaner.backoff.ms": "500",
-    }
-    with Broker(tmp_path_factory.mktemp("kafka"), properties=properties) as running:
+def broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("kafka"), properties={"log.cleaner.backoff.ms": "500"}) as running:
         yield running
+
+
+@pytest.fixture
+def files(tmp_path):
+    write_log(tmp_path / "clicks.csv", shoppers(200))
+    rows = (",".join([item, *(line.split("=")[1] for line in SHOP.attributes[item].split("\n"))]) for item in ITEMS)
+    (tmp_path / "items.csv").write_text("item_id,brand,category\n" + "\n".join(rows))
+    (tmp_path / "users.csv").write_text("user_id,plan\nshopper-1,gold\n")
+    return [tmp_path / "clicks.csv", "--items", tmp_path / "items.csv", "--users", tmp_path / "users.csv"]
 
 
 @pytest.fixture

@@ -110,3 +110,9 @@ def command(*arguments, **options):
     """Run the installed command as a user would."""
     line = [sys.executable, "-m", "liverecall", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, timeout=280, **options)
+
+
+def succeeds(*arguments, **options):
+    result = command(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

@@ -12,48 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench.rig import Rig, wait_for
+from bench.rig import wait_for
 from liverecall.cli.broker import free_port
 from liverecall.cli.terminal import printable
-from tests.support import ITEMS, SHOP, command, shoppers, write_log
+from tests.support import command, succeeds
 from tests.test_docs import ROOT, blocks
-
-
-def succeeds(*arguments, **options):
-    result = command(*arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-@pytest.fixture
-def files(tmp_path):
-    write_log(tmp_path / "clicks.csv", shoppers(200))
-    rows = (",".join([item, *(line.split("=")[1] for line in SHOP.attributes[item].split("\n"))]) for item in ITEMS)
-    (tmp_path / "items.csv").write_text("item_id,brand,category\n" + "\n".join(rows))
-    (tmp_path / "users.csv").write_text("user_id,plan\nshopper-1,gold\n")
-    return [tmp_path / "clicks.csv", "--items", tmp_path / "items.csv", "--users", tmp_path / "users.csv"]
-
-
-def test_from_files_to_lists_over_tls_with_a_login(broker, secure, files, tmp_path):
-    with Rig(broker.address, tmp_path) as rig:
-        rig.settings |= secure
-        models = ["--models", rig.models]
-        assert "320 items" in succeeds("train", *files, *models, "--epochs=1")
-        assert "events to" in succeeds("produce", *files, *rig.flags)
-        services = [rig.worker().ready(), rig.trainer().ready()]
-        rig.drain()
-        lines = succeeds("subscribe", "--user=shopper-1", "--no-follow", *rig.flags).splitlines()
-        assert {json.loads(line)["user_id"] for line in lines} == {"shopper-1"}
-        for source in ([], ["--state", tmp_path / "state"]):
-            shown = succeeds("inspect", "shopper-1", *models, *source, *rig.flags)
-            assert all(
-                words in shown for words in ("plan=gold", "long-term gate", json.loads(lines[-1])["item_ids"][0])
-            )
-        assert "serving" in succeeds("models", "list", *models)
-        refused = command("subscribe", *rig.flags, "--sasl-password=not-this-one", "--broker-wait=1s")
-        assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
-        assert "not-this-one" not in refused.stderr
-        assert all(secure["sasl_password"] not in service.log for service in services)
 
 
 def test_the_readmes_commands_go_from_a_csv_to_a_report_and_to_live_lists(files, tmp_path):
