@@ -65,7 +65,8 @@ def commit_first(batch: int) -> None:
     process = Worker._process
 
     async def careless(worker: Worker, fetched: Any) -> None:
-        worker._advance(fetched)
+        for source, records in fetched.items():
+            worker._partitions[source.partition].done[source] = records[-1].offset + 1
         await worker._commit()
         await process(worker, fetched)
 

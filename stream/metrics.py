@@ -58,13 +58,16 @@ class WorkerMetrics(Monitor):
         self._published.labels("weights").set(served.index.weights.record.created)
         self._published.labels("index").set(served.index.created)
 
+    def spent(self, seconds: dict[str, float]) -> None:
+        for stage, taken in seconds.items():
+            self._stages.labels(stage).inc(taken)
+
     def count(self, batch: Batch, result: Result, engine: Engine, latency: float) -> None:
         outcomes = {outcome.value: count for outcome, count in collections.Counter(result.outcomes).items()}
         for outcome, count in (outcomes | {"rejected": batch.rejected, "forwarded": batch.forwarded}).items():
             if count:
                 self._events.labels(outcome).inc(count)
-        for stage, seconds in result.seconds.items():
-            self._stages.labels(stage).inc(seconds)
+        self.spent(result.seconds)
         for user in result.forgotten:
             self._previous.pop(user, None)
         if not result.recalls or not engine.runner or not engine.served:

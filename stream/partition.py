@@ -26,6 +26,8 @@ class Partition:
         self._clicks = TopicPartition(settings.clicks_topic, number)
         self.sources = [self._clicks, TopicPartition(forward_topic(settings), number)]
         self.done: dict[TopicPartition, int] = {}  # for each source, the offset after what is safely applied
+        self.unsaved: Writes = {}  # records whose lists are out, and that the changelog does not have yet
+        self.applied: dict[TopicPartition, int] = {}  # what `done` becomes once those are saved
         self.outbox: Outbox | None = None
         self.claimed_at = 0.0
         self.serving = False
@@ -73,13 +75,13 @@ class Partition:
             self._consumer.resume(*self.sources)
             self.serving = True
 
-    async def log(self, writes: Writes) -> None:
+    async def log(self) -> None:
         assert self.outbox
-        self._position = await self.outbox.send({self._log: [Message(*write) for write in writes.items()]})
+        self._position = await self.outbox.send({self._log: [Message(*write) for write in self.unsaved.items()]})
 
-    def store(self, writes: Writes) -> None:
+    def store(self) -> None:
         """Write what `log` has had acknowledged."""
-        now = now_ms()
+        writes, self.unsaved, now = self.unsaved, {}, now_ms()
         self._state.write(self.number, [(key, record, now) for key, record in writes.items()], self._bookmark())
 
     def lag(self) -> int:
@@ -89,6 +91,7 @@ class Partition:
         if self.serving:
             self._consumer.pause(*self.sources)
         outbox, self.outbox, self.serving = self.outbox, None, False
+        self.unsaved, self.applied = {}, {}
         if outbox:
             await outbox.close()
 

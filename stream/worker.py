@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,8 @@ from liverecall.stream.state import State
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 4096
-_CHORES_EVERY = 1.0  # seconds between commits; what a crash makes a worker read again is recognised and dropped
+_CHORES_EVERY = 1.0  # seconds between saving everything and committing, and so what a crash makes a worker repeat
+_SAVE_AT = 256  # changed records of a partition, at which it is saved sooner
 _RECLAIM_EVERY = 3600.0  # well inside the day after which a broker forgets an idle producer's epoch
 _SWEEP = 500  # keys looked at for expiry each second, and more under load
 
@@ -65,6 +65,7 @@ class Worker:
         self._generation = self._unswept = 0
         self._committed: dict[TopicPartition, int] = {}
         self._consumer: AIOKafkaConsumer = None
+        self._failure: Exception | None = None
         self.stopping = False
 
     async def run(self, consumer: AIOKafkaConsumer) -> None:
@@ -87,12 +88,18 @@ class Worker:
                     await self._chores()
                     next_chores = time.monotonic() + _CHORES_EVERY
         await self.revoked()
+        if self._failure:
+            raise self._failure
         self._loader.stopping.set()
         self._state.flush()
 
     async def revoked(self) -> None:
         async with self._lock:
-            await self._commit()
+            try:
+                await self._save(self._owned)
+                await self._commit()
+            except Exception as error:  # the consumer, which calls this, would log it and carry on
+                self._failure, self.stopping = error, True
             await asyncio.gather(*(partition.release() for partition in self._owned))
             self._partitions, self._owned, self._committed, self._assignment = {}, [], {}, None
             self._generation += 1
@@ -118,44 +125,51 @@ class Worker:
         began = time.perf_counter()
         batch = self._post.open(fetched.values())
         homes, decoded = batch.key_homes(), time.perf_counter()
-        result = self._engine.process(
-            batch.events, lambda keys: self._state.read([(homes[key], key) for key in keys]), self._state.profiles
-        )
+        result = self._engine.process(batch.events, lambda keys: self._read(keys, homes), self._state.profiles)
         computed = time.perf_counter()
         self._post.address(batch, result)
-        writes: dict[int, ledger.Writes] = defaultdict(dict)
-        for key, record in result.writes.items():
-            writes[homes[key]][key] = record
         # 2. Lists, rejects and forwards go first: until the changelog has an event, a crash repeats them.
         await self._send(batch)
-        sent, latency = (time.perf_counter(), now_ms() - min(records[0].timestamp for records in fetched.values()))
-        # 3. Then the changelog, which is the truth; 4. then RocksDB, which is only ever a copy of it.
-        await self._log(writes)
-        self._store(writes)
-        # 5. Only now may these offsets be committed.
-        self._advance(fetched)
+        latency = now_ms() - min(records[0].timestamp for records in fetched.values())
+        for key, record in result.writes.items():
+            if (partition := self._partitions[homes[key]]).serving:  # else the send was fenced
+                partition.unsaved[key] = record
+        for source, records in fetched.items():
+            if (partition := self._partitions[source.partition]).serving:
+                partition.applied[source] = records[-1].offset + 1
         self._unswept += len(batch.events)
-        result.seconds |= {"decode": decoded - began, "send": sent - computed, "write": time.perf_counter() - sent}
+        result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
         self._metrics.count(batch, result, self._engine, latency / 1000)
+        # Each partition is saved when it has enough for a write, so that no batch waits for all of them.
+        await self._save([part for part in self._owned if len(part.unsaved) >= _SAVE_AT])
+
+    def _read(self, keys: list[bytes], homes: dict[bytes, int]) -> list[bytes | None]:
+        stored = self._state.read([(homes[key], key) for key in keys])
+        return [self._partitions[homes[key]].unsaved.get(key, record) for key, record in zip(keys, stored)]
 
     async def _send(self, batch: Batch) -> None:
         senders = {number: self._partitions[number].outbox for number in batch.letters}
         await self._unless_fenced({n: outbox.send(batch.letters[n]) for n, outbox in senders.items() if outbox})
 
-    async def _log(self, writes: dict[int, ledger.Writes]) -> None:
-        await self._unless_fenced({part.number: part.log(writes[part.number]) for part in self._serving(writes)})
+    async def _save(self, partitions: list[Partition]) -> None:
+        if partitions:
+            began = time.perf_counter()
+            await self._log(partitions)  # 3. The changelog, which is the truth.
+            self._store(partitions)  # 4. RocksDB, which is only ever a copy of it.
+            self._advance(partitions)  # 5. Only now may these offsets be committed.
+            self._metrics.spent({"write": time.perf_counter() - began})
 
-    def _store(self, writes: dict[int, ledger.Writes]) -> None:
-        for partition in self._serving(writes):
-            partition.store(writes[partition.number])
+    async def _log(self, partitions: list[Partition]) -> None:
+        await self._unless_fenced({part.number: part.log() for part in partitions if part.unsaved})
 
-    def _advance(self, fetched: dict[TopicPartition, list[Record]]) -> None:
-        for source, records in fetched.items():
-            if (partition := self._partitions[source.partition]).serving:
-                partition.done[source] = records[-1].offset + 1
+    def _store(self, partitions: list[Partition]) -> None:
+        for partition in partitions:
+            if partition.unsaved:
+                partition.store()
 
-    def _serving(self, numbers: Iterable[int]) -> list[Partition]:
-        return [part for part in self._owned if part.serving and part.number in numbers]
+    def _advance(self, partitions: list[Partition]) -> None:
+        for partition in partitions:
+            partition.done |= partition.applied
 
     async def _unless_fenced(self, sends: dict[int, Coroutine[Any, Any, object]]) -> None:
         """Await the partitions' sends. One that a newer owner has claimed is given up; the others go on."""
@@ -164,7 +178,7 @@ class Worker:
                 log.warning("Partition %d has a newer owner, so this worker's writes to it were refused", number)
                 self._metrics.fenced.inc()
                 await self._partitions[number].release()
-                self._forget_cache()
+                self._engine.uncache()
             elif isinstance(outcome, BaseException):
                 raise outcome
 
@@ -185,7 +199,7 @@ class Worker:
         self._partitions = {n: Partition(n, self._consumer, self._state, kafka, changelog) for n in numbers}
         self._owned = [part for part in self._partitions.values() if part.sources[0] in assignment]
         self._state.keep_only(numbers)
-        self._forget_cache()
+        self._engine.uncache()
         standbys = [part for part in self._partitions.values() if part not in self._owned]
         log.info("Assigned %d partitions, and %d as standby", len(self._owned), len(standbys))
         await self._claim(self._owned)
@@ -200,12 +214,9 @@ class Worker:
         except ProducerFenced:  # claimed by another in the meantime; the next commit shows whose it is
             await partition.release()
 
-    def _forget_cache(self) -> None:
-        if self._engine.runner:
-            self._engine.runner.clear()
-
     async def _chores(self) -> None:
         self._check_partitions()
+        await self._save(self._owned)
         old = time.monotonic() - _RECLAIM_EVERY
         unclaimed = [part for part in self._owned if not part.outbox or (part.serving and part.claimed_at < old)]
         # A commit only succeeds for a member of the group, so a deposed worker does not claim its way back.
@@ -234,18 +245,19 @@ class Worker:
         return True
 
     async def _expire(self) -> None:
-        """Remove records, and their lists, that nothing has been written to for a whole window."""
+        """Remove records, and their lists, that nothing has been written to for a whole window. All must be saved."""
         history = self.setup.history
         stale = self._state.sweep(_SWEEP + self._unswept // 16, now_ms() - history.window - history.session_gap)
         self._unswept, batch = 0, Batch()
-        writes = {part.number: dict.fromkeys(stale[part.number]) for part in self._serving(stale)}
-        for number, keys in writes.items():
-            batch.homes |= {key[1:].decode(): number for key in keys if key[:1] == ledger.USER}
-            self._metrics.expired.inc(len(keys))
+        for partition in self._owned:
+            if partition.serving and (keys := stale.get(partition.number)):
+                batch.homes |= {key[1:].decode(): partition.number for key in keys if key[:1] == ledger.USER}
+                self._metrics.expired.inc(len(keys))
         self._post.erase(batch, list(batch.homes))
         await self._send(batch)
-        await self._log(writes)
-        self._store(writes)
+        for partition in self._owned:
+            if partition.serving:
+                partition.unsaved |= dict.fromkeys(stale.get(partition.number, ()))
 
     def _check_partitions(self) -> None:
         kafka = self.setup.kafka
