@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from functools import cache
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Self
@@ -30,6 +31,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     ["liverecall.cli.main", "liverecall.stream.faust_app", "liverecall.trainer.service", "torch._dynamo"]
 )
+LINGER_MS = 10  # of the producer that sends at high rates
 _TOPICS = ("clicks", "items", "users", "recalls", "fallback", "rejected")
 
 
@@ -112,7 +114,7 @@ class Rig:
         self._services: list[Service] = []
         self._client = {"bootstrap.servers": broker, "log_level": 0}
         options = self._client | {"partitioner": "murmur2_random", "enable.idempotence": True}
-        self._producer, self._lingering = (confluent_kafka.Producer(options | {"linger.ms": ms}) for ms in (0, 50))
+        self._producer = cache(lambda linger_ms: confluent_kafka.Producer(options | {"linger.ms": linger_ms}))
         folder.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self) -> Self:
@@ -143,22 +145,23 @@ class Rig:
 
     def pour(self, events: Iterable[Event]) -> None:
         """Send as a backlog: in large batches, and without the time that encoding takes in between."""
-        messages = [(event.user.encode(), encode_event(event)) for event in events]
-        prompt, self._producer = self._producer, self._lingering
-        try:
-            self.send_raw(messages)
-        finally:
-            self._producer = prompt
+        self.send_raw([(event.user.encode(), encode_event(event)) for event in events], linger_ms=LINGER_MS)
 
     def send_raw(
-        self, messages: Iterable[tuple[Any, Any]], topic: str | None = None, wait: bool = True, partition: int = -1
+        self,
+        messages: Iterable[tuple[Any, Any]],
+        topic: str | None = None,
+        wait: bool = True,
+        partition: int = -1,
+        linger_ms: int = 0,
     ) -> None:
+        producer = self._producer(linger_ms)
         for key, value in messages:
-            while len(self._producer) > 50_000:
-                self._producer.poll(0.05)
-            self._producer.produce(topic or self.kafka.clicks_topic, value, key, partition)
-        self._producer.poll(0)
-        if wait and self._producer.flush(120):
+            while len(producer) > 50_000:
+                producer.poll(0.05)
+            producer.produce(topic or self.kafka.clicks_topic, value, key, partition)
+        producer.poll(0)
+        if wait and producer.flush(120):
             raise TimeoutError("messages were not delivered")
 
     def consumer(self, topic: str) -> confluent_kafka.Consumer:

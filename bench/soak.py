@@ -16,14 +16,15 @@ from liverecall.events.settings import LogSettings
 @click.argument("logs", nargs=-1, required=True)
 @click.option("--models", type=Path, required=True)
 @click.option("--user-attribute", default="")
-def main(logs: tuple[str, ...], models: Path, user_attribute: str) -> None:
+@click.option("--flag", "flags", multiple=True, help="For the worker.")
+def main(logs: tuple[str, ...], models: Path, user_attribute: str, flags: tuple[str, ...]) -> None:
     log = Log(logs, LogSettings.model_validate({"user_attribute": user_attribute}))
     with (
         TemporaryDirectory() as folder,
         Broker(Path(folder, "kafka")) as broker,
         Rig(broker.address, Path(folder), models, partitions=8) as rig,
     ):
-        worker, sent, tenths = rig.worker("--session-timeout=10s").ready(300), 0, 1
+        worker, sent, tenths = rig.worker("--session-timeout=10s", *flags).ready(300), 0, 1
         for events in log.batches():
             rig.pour(events)
             sent += len(events)

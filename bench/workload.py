@@ -5,14 +5,15 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from bench.rig import Rig, wait_for
+from bench.rig import LINGER_MS, Rig, wait_for
 from liverecall.events import ledger
 from liverecall.events.event import Event
 from liverecall.events.history import UNCHANGED, History, Rules
@@ -40,11 +41,16 @@ class Workload:
         events = [event for event in events if rules.apply(trial[event.user], event) not in UNCHANGED]
         return Workload(events, {user: history for user, history in earlier.items() if history.clicks})
 
-    def seed_changelog(self, rig: Rig) -> None:
+    def seed_changelog(self, rig: Rig, users: int = 0) -> None:
+        """Store the earlier histories, and copies of them under neighbouring ids until there are `users`."""
         rig.create(rig.kafka.clicks_topic, rig.changelog)
-        places = homes((user.encode() for user in self.earlier), rig.kafka.partitions)
-        for (user, history), place in zip(self.earlier.items(), places):
-            rig.send_raw([(ledger.user_key(user), history.encode())], rig.changelog, wait=False, partition=place)
+        records = [history.encode() for history in self.earlier.values()]
+        for done in range(0, max(users, len(records)), max(len(records), 1)):
+            names = [f"{user}-{done}" if done else user for user in self.earlier][: users - done if done else None]
+            places = homes((user.encode() for user in names), rig.kafka.partitions)
+            keyed = sorted(zip(places, map(ledger.user_key, names), records), key=itemgetter(0))
+            for place, entries in groupby(keyed, itemgetter(0)):
+                rig.send_raw((entry[1:] for entry in entries), rig.changelog, wait=False, partition=place)
         rig.send_raw([])
 
 
@@ -107,11 +113,12 @@ def open_loop(
     messages = [(event.user.encode(), encode_event(event)) for event in events]
     listener.timing, target, second = True, listener.count + len(events), 0
     due = time.perf_counter() + 0.1 + np.random.default_rng(0).exponential(1 / rate, len(events)).cumsum()
-    sent = 0
+    # A request for each event would leave a broker on the same cores no time. The wait counts as latency.
+    sent, linger_ms = 0, LINGER_MS if rate > 1000 else 0
     while sent < len(events):
-        time.sleep(max(due[sent] - time.perf_counter(), 0))
+        time.sleep(max(due[sent] - time.perf_counter(), linger_ms / 10_000))
         ready = max(int(np.searchsorted(due, time.perf_counter())), sent + 1)
-        rig.send_raw(messages[sent:ready], wait=False)
+        rig.send_raw(messages[sent:ready], wait=False, linger_ms=linger_ms)
         sent = ready
         if each_second and int(due[sent - 1] - due[0]) > second:
             each_second(second := second + 1)

@@ -65,7 +65,10 @@ class Recommender:
             )
             past = torch.arange(1, len(long) + 1)[None] if long else torch.zeros(1, 1, dtype=torch.long)
             carry = self.tower.begin(Past(vectors, past, past, past, vectors, profiles[:1], torch.zeros(1)))
-            memory, last = (torch.zeros(1, 0, network.tower.memory_size), torch.arange(len(session)) == len(session) - 1)
+            memory, last = (
+                torch.zeros(1, 0, network.tower.memory_size),
+                torch.arange(len(session)) == len(session) - 1,
+            )
             start = torch.zeros(1, dtype=torch.long)
             step = Step(vectors[None, len(long) + 1 :], profiles[None], carry, memory, start, last[None])
             interests = self.tower.advance(step).interests.numpy()

@@ -1,0 +1,105 @@
+"""Measuring running apps: CPU per event, and latency under an open loop."""
+
+import time
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+import click
+import numpy as np
+import psutil
+
+from bench.rig import Rig, Service
+from bench.workload import Listener, Swapper, open_loop
+from liverecall.events.event import Click, Event
+from liverecall.settings import MINUTE
+
+Figures = dict[str, float]
+_WARM_UP = 2000
+_STAGES = ("decode", "state", "tower", "search", "lists", "send", "write")
+
+
+class Run:
+    """Each measurement takes the next of the events. `apps` are workers, or the process of a peer."""
+
+    def __init__(self, rig: Rig, apps: Sequence[Service | psutil.Process], events: list[Event]) -> None:
+        self._rig, self._workers = rig, [app for app in apps if isinstance(app, Service)]
+        self._processes = [psutil.Process(app.process.pid) if isinstance(app, Service) else app for app in apps]
+        self._listener, self._events, self._sent = Listener(rig), events, 0
+        self.figures: Figures = {}
+        first = enumerate(event.click for event in events[:_WARM_UP])
+        self._pour([Event(f"warm-{n % 500}", Click(held.time + n, held.item)) for n, held in first])
+
+    def finish(self) -> Figures:
+        self._listener.listening = False
+        return self.figures | {"resident MB": max(process.memory_info().rss for process in self._processes) / 1e6}
+
+    def cost(self, label: str, count: int, swapper: Swapper | None = None) -> None:
+        """CPU per event on a backlog; or with new weights before each ten minutes' worth, idle time included."""
+        events = self._next(count)
+        periods = [
+            list(part) for _, part in groupby(events, lambda event: swapper and event.click.time // (10 * MINUTE))
+        ]
+        before, cpu, began = self._counters(), self._cpu(), time.perf_counter()
+        for period in periods:
+            if swapper:
+                swapper.swap()
+                time.sleep(0.3)
+            self._pour(period)
+        self.figures[f"CPU µs per event, {label}"] = (self._cpu() - cpu) / len(events) * 1e6
+        if not swapper:
+            self.figures[f"events per second, {label}"] = len(events) / (time.perf_counter() - began)
+        if self._workers:
+            spent = {name: value - before[name] for name, value in self._counters().items()}
+            self.figures[f"cache hit %, {label}"] = 100 * spent["hit"] / len(events)
+            self.figures |= {f"  wall µs in {stage}, {label}": spent[stage] / len(events) * 1e6 for stage in _STAGES}
+
+    def latency(self, label: str, rate: float, seconds: float) -> None:
+        latencies = open_loop(self._rig, self._listener, self._next(int(rate * seconds)), rate)[1]
+        self.figures |= {f"p{p} ms, {label}": float(np.percentile(latencies, p)) * 1e3 for p in (50, 99)}
+
+    def swaps(self, swapper: Swapper, rate: float, count: int = 20) -> None:
+        """A swap every two seconds. Around it is from the pointer's move until 200 ms after the first new list."""
+        moves: list[float] = []
+
+        def swap(second: int) -> None:
+            if second % 2:
+                swapper.swap()
+                moves.append(time.perf_counter())
+
+        due, latencies, versions = open_loop(
+            self._rig, self._listener, self._next(int(rate * (2 * count + 0.9))), rate, swap
+        )
+        around = np.zeros(len(due), np.bool_)
+        for move in moves:
+            start = int(np.searchsorted(due, move))
+            new = next(n for n in range(start, len(due)) if versions[n] != versions[max(start - 20, 0)])
+            around |= (due >= move) & (due <= due[new] + 0.2)
+        self.figures["p99 ms, between swaps"] = float(np.percentile(latencies[~around], 99)) * 1e3
+        self.figures[f"p99 ms, around {len(moves)} swaps"] = float(np.percentile(latencies[around], 99)) * 1e3
+
+    def _next(self, count: int) -> list[Event]:
+        events, self._sent = self._events[self._sent : self._sent + count], self._sent + count
+        if len(events) < count:
+            raise click.ClickException("the log has too few events after --since")
+        return events
+
+    def _pour(self, events: list[Event]) -> None:
+        target = self._listener.count + len(events)
+        self._rig.pour(events)
+        self._listener.wait(target)
+
+    def _cpu(self) -> float:
+        return float(sum(sum(process.cpu_times()[:2]) for process in self._processes))
+
+    def _counters(self) -> dict[str, float]:
+        def total(name: str, **labels: str) -> float:
+            return sum(worker.metric(name, **labels) for worker in self._workers)
+
+        stages = {stage: total("stage_seconds_total", stage=stage) for stage in _STAGES}
+        return stages | {"hit": total("cache_total", result="hit")}
+
+
+def show(results: Mapping[str, Figures]) -> None:
+    print(f"{'':42}" + "".join(f"{name:>18}" for name in results))
+    for label in dict.fromkeys(label for figures in results.values() for label in figures):
+        print(f"{label:42}" + "".join(f"{f[label]:18,.1f}" if label in f else " " * 18 for f in results.values()))
