@@ -13,22 +13,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlencode
-from urllib.request import urlopen
 
 import yaml
 
-from bench.rig import Rig, wait_for
+from bench.rig import Rig, fetch, wait_for
 from liverecall.cli.broker import Broker, free_port
 from liverecall.cli.shop import Shop
 from liverecall.stream.clients import now_ms
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
-
-
-def fetch(port: int, path: str) -> bytes | None:
-    with suppress(OSError), urlopen(f"http://127.0.0.1:{port}{path}", timeout=5) as answer:
-        return bytes(answer.read())
-    return None
 
 
 def start(stack: ExitStack, command: list[str], variables: dict[str, str]) -> None:

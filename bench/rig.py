@@ -44,6 +44,13 @@ def wait_for(condition: Callable[[], Any], seconds: float = 90, what: str = "a c
     return value
 
 
+def fetch(port: int, path: str) -> str | None:
+    """The answer of a port on loopback, or None unless it is 200."""
+    with suppress(OSError), urlopen(f"http://127.0.0.1:{port}{path}", timeout=2) as answer:
+        return str(answer.read().decode())
+    return None
+
+
 def _command(arguments: list[str], log: Path, prepare: Callable[[], None] | None) -> None:
     from liverecall.cli.main import main
 
@@ -68,12 +75,7 @@ class Service:
         return self._log.read_text()
 
     def get(self, path: str) -> str | None:
-        """The answer of the monitoring port, or None unless it is 200."""
-        try:
-            with urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=2) as answer:
-                return str(answer.read().decode())
-        except OSError:
-            return None
+        return fetch(self.port, path)
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum over the samples that have these labels."""

@@ -80,7 +80,7 @@ def trainer(chosen: Chosen, models: Path) -> None:
 def produce(chosen: Chosen, logs: tuple[str, ...], speed: float | None, since: str | None, until: str | None) -> None:
     """Send log files to the clicks topic, and --items and --users to theirs."""
     from liverecall.events.wire import encode_description, encode_event
-    from liverecall.stream.clients import send_all
+    from liverecall.stream.bulk import send_all
 
     kafka, files = chosen(KafkaSettings), chosen(LogSettings)
     if not (logs or files.items or files.users):
@@ -89,7 +89,7 @@ def produce(chosen: Chosen, logs: tuple[str, ...], speed: float | None, since: s
     for topic, described in zip((kafka.items_topic, kafka.users_topic), read_described(chosen)):
         if described.attributes:
             rows = described.attributes.items()
-            sent = ((name.encode(), encode_description(held, name not in described.unavailable)) for name, held in rows)
+            sent = [(name.encode(), encode_description(held, name not in described.unavailable)) for name, held in rows]
             click.echo(f"Sent {send_all(kafka, topic, [sent]):,} records to {topic}")
     if log:
         batches = log.batches(read_time("--since", since, 0), read_time("--until", until, log.last + 1))

@@ -1,9 +1,8 @@
-"""Plain kafka-python clients, for everything but the worker's own loop."""
+"""Plain kafka-python clients, for following a topic and for sending a few records."""
 
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
@@ -12,7 +11,7 @@ from msgspec import Struct
 from liverecall.errors import InvalidEventError
 from liverecall.events.attributes import Attributes
 from liverecall.events.wire import decode_description
-from liverecall.stream.cluster import Topic, connection, ensure_topics, talking
+from liverecall.stream.cluster import Topic, connection
 from liverecall.stream.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -115,20 +114,7 @@ def producer(settings: KafkaSettings) -> KafkaProducer:
     return KafkaProducer(
         **connection(settings),
         linger_ms=5,
-        batch_size=256 << 10,
         allow_auto_create_topics=False,
         reconnect_backoff_max_ms=2000,
         metrics_enabled=False,
     )
-
-
-def send_all(settings: KafkaSettings, topic: str, batches: Iterable[Iterable[tuple[bytes, bytes]]]) -> int:
-    """Send keys and values, stamped with the present time so that retention spares them. Returns how many."""
-    count = 0
-    ensure_topics(settings, [topic])
-    with talking(settings), closing(producer(settings)) as sender:
-        for batch in batches:
-            sent = [sender.send(topic, value, key) for key, value in batch]
-            sender.flush()
-            count += len([future.get() for future in sent])
-    return count

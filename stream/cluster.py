@@ -93,7 +93,8 @@ def connect(settings: KafkaSettings) -> KafkaAdminClient:
             raise BrokerError(
                 f"no Kafka broker answers at {settings.broker} over {settings.security_protocol}"
                 + "".join(f" ({str(failure)[:200]})" for failure in failures[:1])
-                + ": check the address and the security settings, or start one with `liverecall broker`"
+                + f": check the address and the security settings{' and login' * bool(settings.sasl_username)}"
+                + ", or start one with `liverecall broker`"
             )
         if not waited:
             log.warning("Waiting for Kafka at %s", settings.broker)

@@ -28,11 +28,14 @@ Letters = dict[tuple[str, int], list[Message]]  # by topic and partition
 
 
 class Outbox:
-    def __init__(self, settings: KafkaSettings, partition: int) -> None:
+    """Without a `partition` it has no such identity, and is only an idempotent producer of whole batches."""
+
+    def __init__(self, settings: KafkaSettings, partition: int | None, batch_bytes: int = BATCH_BYTES) -> None:
         self._producer = AIOKafkaProducer(
             **connection(settings),
-            transactional_id=f"{settings.app_id}-{partition}",
-            max_batch_size=BATCH_BYTES,
+            enable_idempotence=True,
+            transactional_id=None if partition is None else f"{settings.app_id}-{partition}",
+            max_batch_size=batch_bytes,
             max_request_size=MAX_RECORD_BYTES,
         )
 

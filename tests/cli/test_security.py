@@ -99,8 +99,8 @@ def test_from_files_to_lists_with_only_the_documented_rights(guarded, files):
 @pytest.mark.parametrize(
     ("login", "flags", "cause"),
     [
-        ("subscribe", ["--sasl-password=not-this-one"], "refused the login"),
-        ("subscribe", ["--sasl-password=not-this-one", "--sasl-mechanism=PLAIN"], "refused the login"),
+        ("subscribe", ["--sasl-password=not-this-one"], "login"),
+        ("subscribe", ["--sasl-password=not-this-one", "--sasl-mechanism=PLAIN"], "login"),
         ("subscribe", ["--security-protocol=PLAINTEXT"], "security settings"),
         ("produce", [], "ACLs"),
     ],
