@@ -42,6 +42,7 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
     offsets: dict[int, int] = {}  # the last offset applied from each partition of the clicks topic
     hidden: dict[str, int] = {}  # items to keep out of the lists, and since when
     floor: int = -1  # events up to this time were forgotten
+    lead: int = 0  # how far `floor` lies past the `forget` itself, where a click's clock was ahead
 
     def encode(self) -> bytes:
         return _encode(self)
@@ -110,10 +111,11 @@ class Rules:
 
     def apply(self, history: History, event: Event) -> Outcome:
         click = event.click
-        if click.time <= history.floor:
+        if click.time <= history.floor - history.lead * (click.type == FORGET):
             return Outcome.TOO_LATE
         if click.type == FORGET:
-            history.floor = max([click.time, *map(_time, history.clicks[-1:]), *history.hidden.values()])
+            history.floor = max(click.time, history.floor, *map(_time, history.clicks[-1:]), *history.hidden.values())
+            history.lead = history.floor - click.time
             history.clicks, history.hidden, history.offsets = [], {}, {}
             history.start = history.base = 0
             return Outcome.FORGOTTEN
@@ -131,6 +133,8 @@ class Rules:
         if event.click.item in history.hidden:
             return Outcome.DUPLICATE
         history.hidden = dict([*history.hidden.items(), (event.click.item, event.click.time)][-self.history_max :])
+        if len(history.clicks) - history.start > self.session_max:  # stored under a higher setting
+            self._cut(history)
         return Outcome.HIDDEN
 
     @staticmethod
@@ -162,9 +166,14 @@ class Rules:
         if place == 0 and (full or click.time < clicks[history.start].time - self.window):
             return Outcome.TOO_LATE
         clicks.insert(place, click)
-        history.start = max(len(clicks) - 1 - self._position(history, len(clicks) - 1), 0)
-        self._trim(history)
+        self._cut(history)
         return Outcome.LATE
+
+    def _cut(self, history: History) -> None:
+        """Find where the newest session starts."""
+        last = len(history.clicks) - 1
+        history.start = max(last - self._position(history, last), 0)
+        self._trim(history)
 
     def _position(self, history: History, index: int) -> int:
         """A click's position in its session."""

@@ -32,7 +32,7 @@ def load(users: Iterable[str], read: Reader) -> dict[str, History]:
 def save(user: str, history: History) -> Writes:
     writes: Writes = {user_key(user): history.encode() if history.clicks or history.hidden else None}
     if history.floor >= 0:
-        writes[marker_key(user)] = History(FORMAT, floor=history.floor).encode()
+        writes[marker_key(user)] = History(FORMAT, floor=history.floor, lead=history.lead).encode()
     return writes
 
 

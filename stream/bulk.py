@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from aiokafka.errors import KafkaError
 
 from liverecall.errors import BrokerError
-from liverecall.stream.cluster import Topic, ensure_topics
+from liverecall.stream.clients import briefly
+from liverecall.stream.cluster import ensure_topics
 from liverecall.stream.outbox import Letters, Message, Outbox
 from liverecall.stream.placement import homes
 from liverecall.stream.settings import KafkaSettings
@@ -15,26 +16,24 @@ from liverecall.stream.settings import KafkaSettings
 Batches = Iterable[list[tuple[bytes, bytes]]]  # of keys and values
 
 _BATCH_BYTES = 256 << 10  # the topic is someone else's, and may have a low limit
+_PATIENCE = 120  # seconds; an idempotent producer would retry for ever
 
 
-def send_all(settings: KafkaSettings, topic: str, batches: Batches) -> int:
+def send_all(settings: KafkaSettings, name: str, batches: Batches) -> int:
     """Records get the present time, so that retention spares them. Returns how many were acknowledged."""
-    try:
-        return asyncio.run(_send(settings, ensure_topics(settings, [topic])[topic], batches))
-    except KafkaError as error:
-        raise BrokerError(f"Kafka did not take all records for {topic} ({error!r}); resends count once") from None
-
-
-async def _send(settings: KafkaSettings, topic: Topic, batches: Batches) -> int:
-    outbox, count = Outbox(settings, None, _BATCH_BYTES), 0
-    try:
-        await outbox.open()
-        for batch in batches:
-            letters: Letters = defaultdict(list)
-            for record, place in zip(batch, homes((key for key, _ in batch), topic.partitions)):
-                letters[topic.name, place].append(Message(*record))
-            await outbox.send(letters)
-            count += len(batch)
-    finally:
-        await asyncio.wait([asyncio.create_task(outbox.close())], timeout=5)
+    topic, count, outbox = ensure_topics(settings, [name])[name], 0, Outbox(settings, None, _BATCH_BYTES)
+    with asyncio.Runner() as loop:  # it runs only while sending, since `batches` may sleep
+        try:
+            loop.run(outbox.open())
+            for batch in batches:
+                letters: Letters = defaultdict(list)
+                for record, place in zip(batch, homes((key for key, _ in batch), topic.partitions)):
+                    letters[name, place].append(Message(*record))
+                loop.run(asyncio.wait_for(outbox.send(letters), _PATIENCE))
+                count += len(batch)
+        except (KafkaError, TimeoutError) as error:
+            cause = f"Kafka stopped taking records for {name} after {count:,} ({error!r})"
+            raise BrokerError(f"{cause}: run this again, since resends count once") from None
+        finally:
+            loop.run(briefly(outbox.close()))
     return count

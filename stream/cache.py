@@ -56,13 +56,14 @@ class Cache:
     def claim(self, requests: Sequence[Request]) -> tuple[Ints, Ints]:
         """A slot for each request, and how many of its clicks that slot holds. The caller adds the rest."""
         held, now = self._held, self._written
-        doomed = now + sum([len(request.stretch.session) for request in requests]) - len(self._ring)
+        # The caller may write all of these clicks before it reads the last session, and so overwrite older ones.
+        oldest_safe = now + sum([len(request.stretch.session) for request in requests]) - len(self._ring)
         slots, positions, entries = [], [], []
         for request, entry in [(request, held.pop(request.user, None)) for request in requests]:
             profile, position, born = request.stretch.profile, 0, now
-            if entry and entry.clicks == request.cached and entry.profile == profile and entry.born >= doomed:
+            if entry and entry.clicks == request.cached and entry.profile == profile and entry.born >= oldest_safe:
                 position, born = entry.clicks, entry.born
-            slots.append(slot := entry.slot if entry else self._free.pop() if self._free else held.popitem(False)[1][0])
+            slots.append(slot := entry.slot if entry else self._spare_slot())
             positions.append(position)
             entries.append(_Entry(slot, len(request.stretch.session), profile, born))
         for request, entry in zip(requests, entries):
@@ -79,3 +80,6 @@ class Cache:
         places = (self._written + np.arange(positions.size).reshape(positions.shape)) % len(self._ring)
         self._places[slots[:, None], positions], self._ring[places] = places, memory
         self._written += positions.size
+
+    def _spare_slot(self) -> int:
+        return self._free.pop() if self._free else self._held.popitem(last=False)[1].slot

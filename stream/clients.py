@@ -1,8 +1,9 @@
 """Plain kafka-python clients, for following a topic and for sending a few records."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Coroutine, Iterable, Iterator
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
@@ -29,6 +30,11 @@ class Bookmark(Struct):
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+async def briefly(stopping: Coroutine[Any, Any, None]) -> None:
+    """Stop an aiokafka client, without waiting for a broker that has gone."""
+    await asyncio.wait([asyncio.create_task(stopping)], timeout=5)
 
 
 class Follower:

@@ -126,18 +126,18 @@ def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7
     compact = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(DAY), "segment.ms": str(DAY // 4)}
     private = {"max.message.bytes": str(MAX_RECORD_BYTES), "compression.type": "lz4"}
     changelog, forward = changelog_topic(settings), forward_topic(settings)
-    configs: dict[str | None, dict[str, str]] = {
-        settings.items_topic: compact,
-        settings.users_topic: compact,
-        settings.recalls_topic: compact,
-        settings.interests_topic: compact,
-        settings.fallback_topic: compact,
-        changelog: compact | private | {"delete.retention.ms": str(TOMBSTONE_LIFE)},
-        forward: {"cleanup.policy": "delete", "retention.ms": str(window)},
-        settings.rejected_topic: {"cleanup.policy": "delete"},
-        settings.clicks_topic: {"cleanup.policy": "delete", "retention.ms": str(min(window + DAY, 365 * DAY))},
-    }
-    if len(configs) < 9:
+    roles: list[tuple[str | None, dict[str, str]]] = [
+        (settings.items_topic, compact),
+        (settings.users_topic, compact),
+        (settings.recalls_topic, compact),
+        (settings.interests_topic, compact),
+        (settings.fallback_topic, compact),
+        (changelog, compact | private | {"delete.retention.ms": str(TOMBSTONE_LIFE)}),
+        (forward, {"cleanup.policy": "delete", "retention.ms": str(window)}),
+        (settings.rejected_topic, {"cleanup.policy": "delete"}),
+        (settings.clicks_topic, {"cleanup.policy": "delete", "retention.ms": str(min(window + DAY, 365 * DAY))}),
+    ]
+    if len(configs := dict(roles)) < len(roles):
         raise SettingsError("two topics have the same name")
     single = (settings.items_topic, settings.fallback_topic, settings.rejected_topic)
     outputs = (settings.recalls_topic, settings.interests_topic, settings.rejected_topic, forward)

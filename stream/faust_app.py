@@ -17,6 +17,7 @@ from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 
 from liverecall.errors import BrokerError
+from liverecall.stream.clients import briefly
 from liverecall.stream.cluster import connection, forward_topic
 from liverecall.stream.worker import MAX_BATCH, Worker
 
@@ -101,7 +102,7 @@ async def serve(worker: Worker) -> None:
         try:
             await worker.run(consumer)
         finally:
-            await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=5)
+            await briefly(consumer.stop())
 
     try:
         await app.start()

@@ -74,13 +74,12 @@ class Loader(threading.Thread):
                 caught_up = items.caught_up and users.caught_up
                 pause = _PAUSE if caught_up and len(records) + len(changes) < 1000 else 0
                 if caught_up and (self._load() or stale) and self._version:
-                    served = Served(
-                        self._version.name, Index(self._version.weights, self._version.refresh, self._shelf)
-                    )
-                    self.ready, stale = (
-                        (served, self._engine.prepare(served, self.ready[1] if self.ready else None)),
-                        False,
-                    )
+                    self._prepare(self._version)
+                    stale = False
+
+    def _prepare(self, version: Version) -> None:
+        served = Served(version.name, Index(version.weights, version.refresh, self._shelf))
+        self.ready = served, self._engine.prepare(served, self.ready[1] if self.ready else None)
 
     def _save_profiles(self, records: list[Record], users: Follower) -> None:
         entries = ((user_key(user), profile.encode() or None, 0) for user, profile, _ in descriptions(records))

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterable
 
-from prometheus_client import Counter, Gauge, Histogram, Info
+from prometheus_client import Histogram, Info
 
 from liverecall.events.event import Click
 from liverecall.events.history import Outcome
@@ -19,13 +19,7 @@ _LATENCIES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 60
 class WorkerMetrics(Monitor):
     def __init__(self) -> None:
         super().__init__(patience=120)
-
-        def counter(name: str, about: str, *labels: str) -> Counter:
-            return Counter(f"liverecall_{name}", about, labels, registry=self.registry)
-
-        def gauge(name: str, about: str, *labels: str) -> Gauge:
-            return Gauge(f"liverecall_{name}", about, labels, registry=self.registry)
-
+        counter, gauge = self.counter, self.gauge
         self._events = counter("events", "Events by what became of them.", "outcome")
         self._stages = counter("stage_seconds", "Wall time by stage of a batch.", "stage")
         self._cache = counter("cache", "Lists that took one step (hit) or a rebuild (miss).", "result")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
 from liverecall.errors import SettingsError
@@ -21,6 +21,12 @@ class Monitor:
         ProcessCollector(registry=self.registry)
         self.ready = False
         self._patience, self._beat = patience, time.monotonic()
+
+    def counter(self, name: str, about: str, *labels: str) -> Counter:
+        return Counter(f"liverecall_{name}", about, labels, registry=self.registry)
+
+    def gauge(self, name: str, about: str, *labels: str) -> Gauge:
+        return Gauge(f"liverecall_{name}", about, labels, registry=self.registry)
 
     def beat(self) -> None:
         self._beat = time.monotonic()

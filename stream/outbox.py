@@ -31,20 +31,20 @@ class Outbox:
     """Without a `partition` it has no such identity, and is only an idempotent producer of whole batches."""
 
     def __init__(self, settings: KafkaSettings, partition: int | None, batch_bytes: int = BATCH_BYTES) -> None:
-        self._producer = AIOKafkaProducer(
-            **connection(settings),
-            enable_idempotence=True,
-            transactional_id=None if partition is None else f"{settings.app_id}-{partition}",
-            max_batch_size=batch_bytes,
-            max_request_size=MAX_RECORD_BYTES,
-        )
+        self._options = connection(settings) | {
+            "enable_idempotence": True,
+            "transactional_id": None if partition is None else f"{settings.app_id}-{partition}",
+            "max_batch_size": batch_bytes,
+            "max_request_size": MAX_RECORD_BYTES,
+        }
 
     async def open(self) -> None:
+        self._producer = AIOKafkaProducer(**self._options)  # which needs a running loop
         await self._producer.start()
         self._producer._txn_manager.transactional_id = None  # keep the epoch, and write outside transactions
 
     async def send(self, letters: Letters) -> int:
-        """Send, and wait for every acknowledgement. Returns the offset after the last message."""
+        """Send, and wait for every acknowledgement. For one partition, returns the offset after its messages."""
         receipts: list[Any] = []
         last_size = 0
         for (topic, partition), messages in letters.items():

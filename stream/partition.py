@@ -27,7 +27,7 @@ class Partition:
         self.sources = [self._clicks, TopicPartition(forward_topic(settings), number)]
         self.done: dict[TopicPartition, int] = {}  # for each source, the offset after what is safely applied
         self.unsaved: Writes = {}  # records whose lists are out, and that the changelog does not have yet
-        self.applied: dict[TopicPartition, int] = {}  # what `done` becomes once those are saved
+        self._applied: dict[TopicPartition, int] = {}  # what `done` becomes once those are saved
         self.outbox: Outbox | None = None
         self.claimed_at = 0.0
         self.serving = False
@@ -75,6 +75,12 @@ class Partition:
             self._consumer.resume(*self.sources)
             self.serving = True
 
+    def hold(self, writes: Writes, offsets: dict[TopicPartition, int]) -> None:
+        """Keep what a batch changed, once its lists are out. A partition that was fenced meanwhile keeps nothing."""
+        if self.serving:
+            self.unsaved |= writes
+            self._applied |= offsets
+
     async def log(self) -> None:
         assert self.outbox
         self._position = await self.outbox.send({self._log: [Message(*write) for write in self.unsaved.items()]})
@@ -84,6 +90,9 @@ class Partition:
         writes, self.unsaved, now = self.unsaved, {}, now_ms()
         self._state.write(self.number, [(key, record, now) for key, record in writes.items()], self._bookmark())
 
+    def advance(self) -> None:
+        self.done |= self._applied
+
     def lag(self) -> int:
         return sum(max((self._consumer.highwater(source) or 0) - done, 0) for source, done in self.done.items())
 
@@ -91,7 +100,7 @@ class Partition:
         if self.serving:
             self._consumer.pause(*self.sources)
         outbox, self.outbox, self.serving = self.outbox, None, False
-        self.unsaved, self.applied = {}, {}
+        self.unsaved, self._applied = {}, {}
         if outbox:
             await outbox.close()
 

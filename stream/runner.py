@@ -1,20 +1,31 @@
 """The scripted tower: one step for a click whose session is cached, a rebuild for any other."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from liverecall.model.catalogue import Floats, Ints
-from liverecall.model.features import Encoder, Stretch
-from liverecall.model.network import Network
+from liverecall.model.features import Encoder, Features, Stretch
+from liverecall.model.network import Embedded, Network
 from liverecall.model.script import Scripted, serving
 from liverecall.model.towers.base import Step
 from liverecall.stream.cache import Cache, Request
 
-_CELLS = 16_384  # sessions times clicks in one call, which bounds the working memory
-_SHORT = 8  # sessions up to this long are stepped apart, so that they are not padded to the longest
+# How many clicks count as short, and the most sessions times clicks in one call, which bounds the working memory.
+_SESSIONS, _LONG_TERM = (8, 16_384), (32, 65_536)
 _MANY = 192  # with fewer sessions than this, padding costs less than another call
+
+
+class _Work(NamedTuple):
+    """Some requests' uncached clicks, looked up."""
+
+    features: Features
+    embedded: Embedded
+    vectors: torch.Tensor  # [distinct clicks, d]
+    profiles: Floats  # [distinct profiles, d]
+    slots: Ints
 
 
 class Runner:
@@ -39,41 +50,47 @@ class Runner:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _run(self, requests: Sequence[Request]) -> Floats:
-        network, tower, cache, tensor = self._network, self._tower, self.cache, torch.from_numpy
-        slots, position = cache.claim(requests)
+        slots, held = self.cache.claim(requests)
         left = [
-            Stretch([], request.stretch.session[held:], request.stretch.profile) if held else request.stretch
-            for request, held in zip(requests, position.tolist())
+            Stretch([], request.stretch.session[clicks:], request.stretch.profile) if clicks else request.stretch
+            for request, clicks in zip(requests, held.tolist())
         ]
         features = self._encoder.encode(left)[0]
-        embedded = network.embed(features, slice(None), slice(None))
-        vectors, profiles = embedded.parts.sum(1), embedded.profile_parts.sum(1).numpy()
-
-        misses = np.flatnonzero(position == 0)
-        for group in _groups(misses, features.long.lengths[misses], 32, 16 * _CELLS):
-            profile = tensor(profiles[features.context.padded(group, 1)[:, 0]])
-            long, resumed = tensor(features.long.padded(group)), tensor(features.resumed[group])
-            cache.carry[slots[group]] = tower.begin(network.past(embedded, vectors, long, profile, resumed)).numpy()
-
-        first = np.array([request.first for request in requests])
-        skipped, ends = position.copy(), position + features.session.lengths
-        places = np.cumsum(ends - first) - ends  # plus a click's position, its place in the result
-        result = np.empty((int((ends - first).sum()), network.tower.interests, self.settings.width), np.float32)
+        embedded = self._network.embed(features, slice(None), slice(None))
+        work = _Work(features, embedded, embedded.parts.sum(1), embedded.profile_parts.sum(1).numpy(), slots)
+        self._begin(work, misses := np.flatnonzero(held == 0))
+        interests = self._advance(work, held, np.array([request.first for request in requests]))
         self.misses += len(misses)
-        self.hits += len(result) - len(misses)
+        self.hits += len(interests) - len(misses)
+        return interests
+
+    def _begin(self, work: _Work, sessions: Ints) -> None:
+        features, tensor = work.features, torch.from_numpy
+        for group in _groups(sessions, features.long.lengths[sessions], *_LONG_TERM):
+            profile = tensor(work.profiles[features.context.padded(group, 1)[:, 0]])
+            long, resumed = tensor(features.long.padded(group)), tensor(features.resumed[group])
+            past = self._network.past(work.embedded, work.vectors, long, profile, resumed)
+            self.cache.carry[work.slots[group]] = self._tower.begin(past).numpy()
+
+    def _advance(self, work: _Work, held: Ints, first: Ints) -> Floats:
+        """Step each session from its `held` clicks to its end, and return the interests from click `first` on."""
+        features, cache, lengths = work.features, self.cache, work.features.session.lengths
+        position, counts = held.copy(), held + lengths - first
+        places = np.cumsum(counts) - counts - first  # plus a click's position, its place in the result
+        result = np.empty((int(counts.sum()), self._network.tower.interests, self.settings.width), np.float32)
         # A session's new clicks are taken in powers of two, so that no call is padded and there are few calls.
-        for size in (1 << power for power in reversed(range(int(features.session.lengths.max()).bit_length()))):
-            due = np.flatnonzero(features.session.lengths & size)
-            for group in _groups(due, position[due] + size, _SHORT, _CELLS):
-                at, skip, slot = position[group], position[group] - skipped[group], slots[group]
-                clicks = at[:, None] + np.arange(size)
+        for size in (1 << power for power in reversed(range(int(lengths.max()).bit_length()))):
+            due = np.flatnonzero(lengths & size)
+            for group in _groups(due, position[due] + size, *_SESSIONS):
+                at, slots = position[group], work.slots[group]
+                clicks, done = at[:, None] + np.arange(size), at - held[group]
                 wanted = clicks >= first[group, None]
-                items = vectors.numpy()[features.session.padded(group, size, skip)]
-                context = profiles[features.context.padded(group, size, skip)]
-                parts = (items, context, cache.carry[slot], cache.memory(slot, at.max()), at, wanted)
-                stepped = tower.advance(Step(*map(tensor, parts)))
-                cache.carry[slot] = stepped.carry.numpy()
-                cache.extend(slot, clicks, stepped.memory.numpy())
+                items = work.vectors.numpy()[features.session.padded(group, size, done)]
+                profiles = work.profiles[features.context.padded(group, size, done)]
+                parts = (items, profiles, cache.carry[slots], cache.memory(slots, at.max()), at, wanted)
+                stepped = self._tower.advance(Step(*map(torch.from_numpy, parts)))
+                cache.carry[slots] = stepped.carry.numpy()
+                cache.extend(slots, clicks, stepped.memory.numpy())
                 result[(places[group, None] + clicks)[wanted]] = stepped.interests.numpy()
                 position[group] += size
         return result

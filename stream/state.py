@@ -8,7 +8,7 @@ import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import takewhile
 from pathlib import Path
 from typing import cast
 
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 PROFILES = 0xFFFE  # the partition number under which profiles lie
 _FOLDER, _STAMP = "rocksdb-1", 6  # the folder's name carries the layout's version
+_LEAST_SWEPT, _MOST_SWEPT = 500, 30_000
 
 Entry = tuple[bytes, bytes | None, int]  # a key, its record or None, and when that was written
 
@@ -97,19 +98,23 @@ class State:
             if partition not in partitions and partition != PROFILES:
                 self.drop(partition)
 
-    def sweep(self, count: int, before: int) -> dict[int, list[bytes]]:
-        """Look at the next `count` keys of an endless round: those last written before this time, by partition."""
+    def sweep(self, before: int) -> dict[int, list[bytes]]:
+        """The keys last written before this time, by partition, among the next of an endless round.
+
+        It looks further while a tenth of the keys are stale, and so keeps up however fast users come and go.
+        """
         stale: dict[int, list[bytes]] = {}
-        end, limit, last = _prefix(PROFILES), max(before, 0).to_bytes(_STAMP), b""
+        end, limit, found = _prefix(PROFILES), max(before, 0).to_bytes(_STAMP), 0
         with self._guarded():
             entries = cast(Iterator[tuple[bytes, bytes]], self._db.items(from_key=self._cursor))
-            for key, value in islice(entries, count):
-                if key >= end:
+            self._cursor = b""
+            for seen, (key, value) in enumerate(takewhile(lambda entry: entry[0] < end, entries)):
+                if seen >= min(_LEAST_SWEPT + 10 * found, _MOST_SWEPT):
+                    self._cursor = key
                     break
-                last = key
                 if len(key) > 2 and value[:_STAMP] < limit:
                     stale.setdefault(int.from_bytes(key[:2]), []).append(key[2:])
-        self._cursor = last and last + b"\0"
+                    found += 1
         return stale
 
     def measure(self, name: str) -> int:

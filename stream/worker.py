@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,6 @@ MAX_BATCH = 4096
 _CHORES_EVERY = 1.0  # seconds between saving everything and committing, and so what a crash makes a worker repeat
 _SAVE_AT = 256  # changed records of a partition, at which it is saved sooner
 _RECLAIM_EVERY = 3600.0  # well inside the day after which a broker forgets an idle producer's epoch
-_SWEEP = 500  # keys looked at for expiry each second, and more under load
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Worker:
         self._assignment: set[TopicPartition] | None = None  # a new one, until the loop has taken it up
         self._partitions: dict[int, Partition] = {}
         self._owned: list[Partition] = []
-        self._generation = self._unswept = 0
+        self._generation = 0
         self._committed: dict[TopicPartition, int] = {}
         self._consumer: AIOKafkaConsumer = None
         self._failure: Exception | None = None
@@ -74,7 +74,11 @@ class Worker:
         self._loader.start()
         while not self.stopping:
             generation = self._generation
-            fetched = await consumer.getmany(timeout_ms=100, max_records=MAX_BATCH)
+            try:
+                async with asyncio.timeout(1):  # during a rebalance, getmany ignores its own
+                    fetched = await consumer.getmany(timeout_ms=100, max_records=MAX_BATCH)
+            except TimeoutError:
+                continue
             async with self._lock:
                 self._metrics.beat()
                 self._take_version()
@@ -131,13 +135,11 @@ class Worker:
         # 2. Lists, rejects and forwards go first: until the changelog has an event, a crash repeats them.
         await self._send(batch)
         latency = now_ms() - min(records[0].timestamp for records in fetched.values())
+        writes: dict[int, ledger.Writes] = defaultdict(dict)
         for key, record in result.writes.items():
-            if (partition := self._partitions[homes[key]]).serving:  # else the send was fenced
-                partition.unsaved[key] = record
+            writes[homes[key]][key] = record
         for source, records in fetched.items():
-            if (partition := self._partitions[source.partition]).serving:
-                partition.applied[source] = records[-1].offset + 1
-        self._unswept += len(batch.events)
+            self._partitions[source.partition].hold(writes[source.partition], {source: records[-1].offset + 1})
         result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
         self._metrics.count(batch, result, self._engine, latency / 1000)
         # Each partition is saved when it has enough for a write, so that no batch waits for all of them.
@@ -152,6 +154,7 @@ class Worker:
         await self._unless_fenced({n: outbox.send(batch.letters[n]) for n, outbox in senders.items() if outbox})
 
     async def _save(self, partitions: list[Partition]) -> None:
+        """Each step is a method, so that the fault tests can strike between any two."""
         if partitions:
             began = time.perf_counter()
             await self._log(partitions)  # 3. The changelog, which is the truth.
@@ -169,7 +172,7 @@ class Worker:
 
     def _advance(self, partitions: list[Partition]) -> None:
         for partition in partitions:
-            partition.done |= partition.applied
+            partition.advance()
 
     async def _unless_fenced(self, sends: dict[int, Coroutine[Any, Any, object]]) -> None:
         """Await the partitions' sends. One that a newer owner has claimed is given up; the others go on."""
@@ -246,18 +249,16 @@ class Worker:
 
     async def _expire(self) -> None:
         """Remove records, and their lists, that nothing has been written to for a whole window. All must be saved."""
-        history = self.setup.history
-        stale = self._state.sweep(_SWEEP + self._unswept // 16, now_ms() - history.window - history.session_gap)
-        self._unswept, batch = 0, Batch()
-        for partition in self._owned:
-            if partition.serving and (keys := stale.get(partition.number)):
-                batch.homes |= {key[1:].decode(): partition.number for key in keys if key[:1] == ledger.USER}
-                self._metrics.expired.inc(len(keys))
+        history, batch = self.setup.history, Batch()
+        stale = self._state.sweep(now_ms() - history.window - history.session_gap)
+        expiring = [(part, stale[part.number]) for part in self._owned if part.serving and part.number in stale]
+        for partition, keys in expiring:
+            batch.homes |= {key[1:].decode(): partition.number for key in keys if key[:1] == ledger.USER}
+            self._metrics.expired.inc(len(keys))
         self._post.erase(batch, list(batch.homes))
         await self._send(batch)
-        for partition in self._owned:
-            if partition.serving:
-                partition.unsaved |= dict.fromkeys(stale.get(partition.number, ()))
+        for partition, keys in expiring:
+            partition.hold(dict.fromkeys(keys), {})
 
     def _check_partitions(self) -> None:
         kafka = self.setup.kafka

@@ -98,11 +98,8 @@ def load(store: Path, recipe: Recipe) -> tuple[Learner, Reading] | None:
             adam["state"].setdefault(int(number), {})[name] = tensor
     optimiser.adam.load_state_dict(adam)
     collector.ledger.records, collector.profiles = facts.records, facts.profiles
-    collector.lessons, collector.validation, collector.size = (
-        facts.lessons,
-        facts.validation,
-        examples_in(facts.lessons),
-    )
+    collector.lessons, collector.validation = facts.lessons, facts.validation
+    collector.size = examples_in(facts.lessons)
     collector.share, collector.visits = facts.share, facts.visits
     learner.awaited, learner.listed, learner.events = facts.awaited, facts.listed, facts.events
     learner.learned_until, learner.trained_until = facts.learned_until, facts.trained_until

@@ -4,8 +4,6 @@ import logging
 import threading
 from contextlib import ExitStack, closing, suppress
 
-from prometheus_client import Counter, Gauge
-
 from liverecall.errors import InvalidEventError, ModelStoreError
 from liverecall.events.event import FORGET
 from liverecall.events.settings import EventSettings
@@ -30,19 +28,15 @@ log = logging.getLogger(__name__)
 class TrainerMetrics(Monitor):
     def __init__(self) -> None:
         super().__init__(patience=3600)  # the first round on a long backlog is the slowest step
-
-        def gauge(name: str, about: str, *labels: str) -> Gauge:
-            return Gauge(f"liverecall_trainer_{name}", about, labels, registry=self.registry)
-
-        self.events = gauge("events", "Clicks taken in since training began.")
-        self.round = gauge("round_seconds", "How long the last round took.")
-        self.validation = gauge("validation", "The newest weights' figures on held-out users.", "figure")
-        self.recall = gauge("index_recall", "The share of exact search's lists that the newest index finds.")
-        self.items = gauge("catalogue_items", "Items in the catalogue.")
-        self.half_life = gauge("half_life_seconds", "The median half-life of popularity.")
-        self.withheld = Counter(
-            "liverecall_trainer_withheld", "Weights that were not published.", ["reason"], registry=self.registry
+        self.events = self.gauge("trainer_events", "Clicks taken in since training began.")
+        self.round = self.gauge("trainer_round_seconds", "How long the last round took.")
+        self.validation = self.gauge("trainer_validation", "The newest weights' figures on held-out users.", "figure")
+        self.recall = self.gauge(
+            "trainer_index_recall", "The share of exact search's lists that the newest index finds."
         )
+        self.items = self.gauge("trainer_catalogue_items", "Items in the catalogue.")
+        self.half_life = self.gauge("trainer_half_life_seconds", "The median half-life of popularity.")
+        self.withheld = self.counter("trainer_withheld", "Weights that were not published.", "reason")
         for reason in ("worse", "not_finite"):
             self.withheld.labels(reason)
 
@@ -78,23 +72,19 @@ class Trainer:
         kafka, window = self._kafka, self._recipe.history.window
         with self._store.training(), cluster.talking(kafka), ExitStack() as stack:
             self._resume()
-            names = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic)
-            topics, marks = (
-                cluster.ensure_topics(kafka, (*names, kafka.fallback_topic), window),
-                self._reading.bookmarks,
-            )
-            clicks, items, users = (
-                stack.enter_context(closing(follower))
-                for follower in (
-                    Follower(kafka, topics[names[0]], marks.get(names[0]), since=max(now_ms() - window, 0)),
-                    Follower(kafka, topics[names[1]]),  # from its start each time, since the shelf is not saved
-                    Follower(kafka, topics[names[2]], marks.get(names[2])),
-                )
-            )
-            self._reading.bookmarks = {names[0]: clicks.bookmark, names[2]: users.bookmark}
+            names = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic, kafka.fallback_topic)
+            topics, marks = cluster.ensure_topics(kafka, names, window), self._reading.bookmarks
+
+            def follow(name: str, since: int = 0) -> Follower:
+                return stack.enter_context(closing(Follower(kafka, topics[name], marks.get(name), since)))
+
+            clicks = follow(kafka.clicks_topic, since=max(now_ms() - window, 0))
+            items, users = follow(kafka.items_topic), follow(kafka.users_topic)
+            # Items are read from their start each time, since the shelf is not saved.
+            self._reading.bookmarks = {kafka.clicks_topic: clicks.bookmark, kafka.users_topic: users.bookmark}
             self._sender = stack.enter_context(closing(clients.producer(kafka)))
             self._describe(list(items.backlog()), list(users.backlog()))
-            log.info("Training on %s, with %s clicks taken in so far", names[0], f"{self._learner.events:,}")
+            log.info("Training on %s, with %s clicks taken in so far", kafka.clicks_topic, f"{self._learner.events:,}")
             self._metrics.ready, next_save = True, now_ms() + self._recipe.schedule.retrain_every
             while not self.stopping.is_set():
                 self._metrics.beat()

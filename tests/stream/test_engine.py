@@ -108,3 +108,19 @@ def test_replay_loads_no_kafka_client_and_help_loads_no_torch():
     check = "import sys, liverecall.{}; assert not {{'faust', 'kafka', {!r}}} & set(sys.modules)"
     for module, banned in (("replay.in_time_order", "aiokafka"), ("cli.main", "torch")):
         assert subprocess.run([sys.executable, "-c", check.format(module, banned)]).returncode == 0
+
+
+def test_a_session_stored_under_a_higher_session_max_is_cut_anew(version):
+    before, after = Desk(version), Desk(version, HistorySettings(session_max=20))
+    before.process([click("u", item, n) for n, item in enumerate(ITEMS[:30])])
+    after.ledger = before.ledger
+    assert len(after.items(click("u", ITEMS[40], 40, type="dislike"))) == 50
+
+
+def test_a_forget_counts_even_while_the_users_clock_is_ahead_and_its_resend_does_not(version):
+    desk, requests = Desk(version), [click("u", "", seconds, type="forget") for seconds in (10, 30)]
+    for ahead, request in zip((3600, 3620), requests):
+        desk.process([click("u", ITEMS[0], ahead)])
+        assert desk.process([request]).forgotten == ["u"]
+    desk.process([click("u", ITEMS[0], 4000)])
+    assert desk.process(requests).forgotten == []

@@ -12,7 +12,10 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from bench.oracle import differences
 from bench.rig import Rig, wait_for
 from liverecall.cli.broker import Broker, free_port
+from liverecall.errors import BrokerError
 from liverecall.events.wire import encode_event
+from liverecall.stream import bulk
+from liverecall.stream.settings import KafkaSettings
 from tests.support import ITEMS, click, lists_in, shoppers
 
 
@@ -198,3 +201,17 @@ def test_a_worker_waits_for_an_absent_broker_and_outlives_its_restart(store, tmp
             rig.send(events[100:])
             rig.drain()
             assert differences(rig) == []
+
+
+def test_produce_gives_up_on_a_broker_that_has_gone(tmp_path, monkeypatch):
+    monkeypatch.setattr(bulk, "_PATIENCE", 5)
+    with Broker(tmp_path) as broker:
+
+        def batches():
+            yield [(b"u", b"{}")]
+            broker.process.kill()
+            broker.process.wait()
+            yield [(b"u", b"{}")]
+
+        with pytest.raises(BrokerError, match="after 1 "):
+            bulk.send_all(KafkaSettings(broker=broker.address, partitions=1), "clicks", batches())
