@@ -32,13 +32,21 @@ class Bench:
     broker: str
     folder: Path
 
-    def measure(self, models: Path, load: Workload, users: int = 0, workers: int = 1) -> Figures:
-        with Rig(self.broker, self.folder / "rig", models, partitions=8) as rig:
+    def measure(
+        self,
+        models: Path,
+        load: Workload,
+        users: int = 0,
+        workers: int = 1,
+        partitions: int = 8,
+        standbys: int = 1,
+    ) -> Figures:
+        with Rig(self.broker, self.folder / "rig", models, partitions=partitions) as rig:
             rig.create(rig.kafka.clicks_topic, rig.kafka.recalls_topic)
             load.seed_changelog(rig, users)
-            began, flags = time.perf_counter(), ("--publish=every", "--session-timeout=10s")
+            began, flags = time.perf_counter(), ("--publish=every", "--session-timeout=10s", f"--standbys={standbys}")
             services = [rig.worker(*flags, state=f"state-{n}") for n in range(workers)]
-            wait_for(lambda: all(one.metric("partitions") == 8 / workers for one in services), 1800, "the restore")
+            wait_for(lambda: all(one.metric("partitions") == partitions / workers for one in services), 1800)
             figures = {"start and restore, s": time.perf_counter() - began}
             for process in (psutil.Process(service.process.pid) for service in services):
                 wait_for(lambda: process.cpu_percent(1) < 20, 600, "RocksDB's compactions")  # noqa: B023
@@ -95,7 +103,7 @@ def items(models: Path, sizes: str) -> None:
 @click.option("--models", type=Path, required=True)
 @click.option("--since", required=True, help="Where the load begins in the log.")
 @click.option("--user-attribute", default="")
-@click.option("--cases", default="300k-users,5M-users,two-workers,3-clicks,50-clicks")
+@click.option("--cases", default="300k-users,5M-users,two-workers,no-standby,3-clicks,50-clicks")
 def users(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, cases: str) -> None:
     """On a real log."""
     log = Log(logs, LogSettings.model_validate({"user_attribute": user_attribute}))
@@ -106,8 +114,10 @@ def users(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, 
             "300k-users": lambda: rig.measure(models, load, users=300_000),
             "5M-users": lambda: rig.measure(models, load, users=5_000_000),
             "two-workers": lambda: rig.measure(models, load, users=300_000, workers=2),
-            "3-clicks": lambda: rig.measure(models, sessions_of(3, clicks)),
-            "50-clicks": lambda: rig.measure(models, sessions_of(50, clicks)),
+            "no-standby": lambda: rig.measure(models, load, users=300_000, workers=2, standbys=0),
+            # With more partitions, a batch would hold many clicks of each user, and long sessions would look cheap.
+            "3-clicks": lambda: rig.measure(models, sessions_of(3, clicks), partitions=1),
+            "50-clicks": lambda: rig.measure(models, sessions_of(50, clicks), partitions=1),
         }
         show({case: runs[case]() for case in cases.split(",")})
 

@@ -134,16 +134,17 @@ class Worker:
         self._post.address(batch, result)
         # 2. Lists, rejects and forwards go first: until the changelog has an event, a crash repeats them.
         await self._send(batch)
-        latency = now_ms() - min(records[0].timestamp for records in fetched.values())
+        latency = (now_ms() - min(records[0].timestamp for records in fetched.values())) / 1000
         writes: dict[int, ledger.Writes] = defaultdict(dict)
         for key, record in result.writes.items():
             writes[homes[key]][key] = record
         for source, records in fetched.items():
             self._partitions[source.partition].hold(writes[source.partition], {source: records[-1].offset + 1})
         result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
-        self._metrics.count(batch, result, self._engine, latency / 1000)
-        # Each partition is saved when it has enough for a write, so that no batch waits for all of them.
-        await self._save([part for part in self._owned if len(part.unsaved) >= _SAVE_AT])
+        self._metrics.count(batch, result, self._engine, latency)
+        # Small saves keep each pause short. On a backlog nobody notices pauses, and a user's writes may as well merge.
+        if latency < _CHORES_EVERY:
+            await self._save([part for part in self._owned if len(part.unsaved) >= _SAVE_AT])
 
     def _read(self, keys: list[bytes], homes: dict[bytes, int]) -> list[bytes | None]:
         stored = self._state.read([(homes[key], key) for key in keys])
