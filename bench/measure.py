@@ -1,5 +1,6 @@
 """Measuring running apps: CPU per event, and latency under an open loop."""
 
+import gc
 import time
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -26,6 +27,7 @@ class Run:
         self._processes = [psutil.Process(app.process.pid) if isinstance(app, Service) else app for app in apps]
         self._listener, self._events, self._sent = Listener(rig), events, 0
         self.figures: Figures = {}
+        gc.freeze()  # a collection that went through the whole load would pass for the app's latency
         first = enumerate(event.click for event in events[:_WARM_UP])
         self._pour([Event(f"warm-{n % 500}", Click(held.time + n, held.item)) for n, held in first])
 

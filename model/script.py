@@ -26,8 +26,10 @@ class _Served(nn.Module):
         return self.tower.begin(past)
 
     @torch.jit.export
-    def advance(self, step: Step) -> Stepped:
-        return self.tower.advance(step)
+    def advance(self, step: Step) -> tuple[Tensor, Tensor, Tensor]:
+        # For a named tuple, torch would define a new Python class on every call.
+        interests, carry, memory = self.tower.advance(step)
+        return interests, carry, memory
 
 
 class _Exported(nn.Module):
@@ -76,7 +78,10 @@ class Scripted:
         with _no_deprecation_warning():
             frozen = torch.jit.freeze(torch.jit.script(served), kept, optimize_numerics=False)
         self.begin: Callable[[Past], Tensor] = frozen.begin
-        self.advance: Callable[[Step], Stepped] = frozen.advance
+        self._advance: Callable[[Step], tuple[Tensor, Tensor, Tensor]] = frozen.advance
+
+    def advance(self, step: Step) -> Stepped:
+        return Stepped(*self._advance(step))
 
     def load(self, tower: Tower) -> None:
         for name, weight in tower.state_dict().items():

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -23,7 +22,7 @@ class Request(Struct):
     cached: int  # how many of the session's clicks are as they were at this user's last request
 
 
-class _Entry(NamedTuple):
+class _Entry(Struct, gc=False):
     slot: int
     clicks: int
     profile: str

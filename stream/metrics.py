@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable
 
+from msgspec import Struct, msgpack
 from prometheus_client import Histogram, Info
 
 from liverecall.events.event import Click
@@ -14,6 +15,14 @@ from liverecall.stream.post import Batch
 LIVE_DEPTH = 20
 _REMEMBERED_LISTS = 50_000
 _LATENCIES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+
+class _Shown(Struct, gc=False):
+    """A click and the top of its list, packed: going through this many lists would stall the garbage collector."""
+
+    time: int
+    item: str
+    items: bytes
 
 
 class WorkerMetrics(Monitor):
@@ -45,7 +54,7 @@ class WorkerMetrics(Monitor):
         self.state_bytes = gauge("state_bytes", "The size of RocksDB's files and write buffers.")
         for outcome in (*(outcome.value for outcome in Outcome), "rejected", "forwarded"):
             self._events.labels(outcome)
-        self._previous: collections.OrderedDict[str, tuple[int, str, list[str]]] = collections.OrderedDict()
+        self._previous: collections.OrderedDict[str, _Shown] = collections.OrderedDict()
 
     def serving(self, served: Served) -> None:
         self._version.info({"version": served.name})
@@ -86,11 +95,12 @@ class WorkerMetrics(Monitor):
         made = {id(event): recall for event, recall in zip(result.answered, result.recalls)}
         for event, before in result.sequence:
             held = previous.pop(event.user, None)
-            if held and before and held[0] == before.time and held[1] == before.item:
+            if held and before and held.time == before.time and held.item == before.item:
                 pairs += 1
-                hits += event.click.item in held[2]
+                hits += event.click.item in msgpack.decode(held.items)
             if recall := made.get(id(event)):
-                previous[event.user] = (event.click.time, event.click.item, recall.item_ids[:LIVE_DEPTH])
+                items = msgpack.encode(recall.item_ids[:LIVE_DEPTH])
+                previous[event.user] = _Shown(event.click.time, event.click.item, items)
         while len(previous) > _REMEMBERED_LISTS:
             previous.popitem(last=False)
         self._pairs.inc(pairs)

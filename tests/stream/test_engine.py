@@ -1,3 +1,4 @@
+import gc
 import random
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from liverecall.events.history import History, Rules
 from liverecall.events.settings import HistorySettings
 from liverecall.model.settings import ListSettings
 from liverecall.stream.explain import explain
+from liverecall.stream.metrics import WorkerMetrics
 from liverecall.stream.placement import homes
+from liverecall.stream.post import Batch
 from tests.support import ITEMS, SHOP, Desk, click, shoppers
 
 
@@ -54,6 +57,23 @@ def test_latest_gives_each_users_last_list_of_every(version):
     for recall in latest:
         assert recall.event == every[recall.user_id].event
         assert recall.scores == pytest.approx(every[recall.user_id].scores, abs=0.002)
+
+
+def test_serving_leaves_the_garbage_collector_no_cycles_and_nothing_to_walk_for_each_user(version, request):
+    desk, metrics = Desk(version), WorkerMetrics()
+
+    def serve(users):
+        result = desk.process([click(f"u{n}", ITEMS[n % 50]) for n in users])
+        metrics.count(Batch(), result, desk.engine, 0)
+
+    serve(range(10))
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    gc.collect()
+    before = len(gc.get_objects())
+    serve(range(10, 1000))
+    assert gc.collect() == 0
+    assert len(gc.get_objects()) - before < 100
 
 
 def test_a_refresh_keeps_the_cache_and_new_weights_or_a_new_profile_do_not(trained):
