@@ -1,7 +1,6 @@
 """Which items may be listed: what their owner last said of them, and the rules on their attributes."""
 
 import logging
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from liverecall.model.settings import ListSettings
 log = logging.getLogger(__name__)
 
 BLOCKED, UNCAPPED = -1, 0  # any other group is one value of the capped attribute
+_MEMO_SIZE = 65_536
 
 
 class Shelf:
@@ -23,7 +23,7 @@ class Shelf:
         self._unmatched = {*self._allow, *self._deny, self._capped} - {""}  # until an item has them
         self._entries: dict[str, tuple[Attributes, bool]] = {}
         self._values: dict[str, int] = {}
-        self._judge = lru_cache(maxsize=65_536)(self._group_by_rules)
+        self._memo: dict[Attributes, int] = {}  # an lru_cache of a method would keep the catalogue in a cycle
         self._catalogue = Catalogue()
         self._groups = np.zeros(1, np.int32)  # for that catalogue, kept up to date
 
@@ -41,9 +41,9 @@ class Shelf:
         """Each row's group."""
         if catalogue is not self._catalogue:
             self._catalogue, self._groups = catalogue, np.zeros(len(catalogue.items), np.int32)
-            if len(self._values) > 2 * len(catalogue.items) + 65_536:
+            if len(self._values) > 2 * len(catalogue.items) + _MEMO_SIZE:
                 self._values.clear()
-                self._judge.cache_clear()
+                self._memo.clear()
             ruled = bool(self.cap or self._allow or self._deny)
             if ruled:
                 self._groups[:] = [self._judge(attributes) for attributes in catalogue.attributes]
@@ -55,6 +55,13 @@ class Shelf:
                 log.warning("A rule names the attribute %r, which no item has so far", name)
             self._unmatched.clear()
         return self._groups
+
+    def _judge(self, packed: Attributes) -> int:
+        if (group := self._memo.get(packed)) is None:
+            if len(self._memo) >= _MEMO_SIZE:
+                self._memo.clear()
+            group = self._memo[packed] = self._group_by_rules(packed)
+        return group
 
     def _group_by_rules(self, packed: Attributes) -> int:
         attributes = {name: [value.lower() for value in values] for name, values in unpack(packed).items()}

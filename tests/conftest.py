@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -57,3 +58,11 @@ def rig(broker, store, tmp_path):
     with Rig(broker.address, tmp_path, store.folder) as deployment:
         deployment.create(deployment.kafka.clicks_topic)
         yield deployment
+
+
+@pytest.fixture
+def no_gc():
+    """The commands collect seldom, so whatever only a collection frees is as good as leaked."""
+    gc.disable()
+    yield
+    gc.enable()

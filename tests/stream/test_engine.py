@@ -59,7 +59,7 @@ def test_latest_gives_each_users_last_list_of_every(version):
         assert recall.scores == pytest.approx(every[recall.user_id].scores, abs=0.002)
 
 
-def test_serving_leaves_the_garbage_collector_no_cycles_and_nothing_to_walk_for_each_user(version, request):
+def test_serving_leaves_the_garbage_collector_no_cycles_and_nothing_to_walk_for_each_user(version, no_gc):
     desk, metrics = Desk(version), WorkerMetrics()
 
     def serve(users):
@@ -67,8 +67,6 @@ def test_serving_leaves_the_garbage_collector_no_cycles_and_nothing_to_walk_for_
         metrics.count(Batch(), result, desk.engine, 0)
 
     serve(range(10))
-    request.addfinalizer(gc.enable)
-    gc.disable()
     gc.collect()
     before = len(gc.get_objects())
     serve(range(10, 1000))

@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from liverecall.events.event import Event
+from liverecall.model.catalogue import Catalogue
 from liverecall.model.version import Version
 from liverecall.settings import MINUTE
 from liverecall.trainer import checkpoint
@@ -54,6 +56,21 @@ def test_a_round_waits_for_its_time_and_for_enough_examples(schedule):
     assert record.index_recall > 0.97
     schedule.learner.observe(later(100, seed=5))
     assert schedule.tick(NOW + 22 * MINUTE).weights is None
+
+
+def test_a_round_frees_what_it_replaces_without_the_garbage_collector(schedule, store, no_gc):
+    def alive():
+        return sum(type(thing) in (Catalogue, torch.Tensor, torch.nn.Parameter) for thing in gc.get_objects())
+
+    for number in (1, 2):
+        gc.collect()
+        schedule.learner.observe(later(100, seed=number))
+        weights = schedule.tick(NOW + number * 20 * MINUTE).weights
+        store.load(store.publish(weights, schedule.refresh_for(weights), 2), None)
+        checkpoint.save(store.folder, schedule.learner, checkpoint.Reading())
+    before = alive()
+    gc.collect()
+    assert alive() == before
 
 
 @pytest.mark.parametrize(("factor", "reason", "recovers"), [(-3.0, "worse", False), (math.nan, "not_finite", True)])
