@@ -16,6 +16,7 @@ from liverecall.cli.options import Chosen, GroupedCommand, option, settings
 from liverecall.errors import SettingsError
 from liverecall.events.settings import EventSettings, HistorySettings, LogSettings
 from liverecall.model.settings import ListSettings
+from liverecall.settings import counted
 from liverecall.stream.settings import EngineSettings, KafkaSettings, MonitoringSettings, WorkerSettings
 
 if TYPE_CHECKING:
@@ -88,14 +89,13 @@ def produce(chosen: Chosen, logs: tuple[str, ...], speed: float | None, since: s
     log = read_log(chosen, logs) if logs else None
     for topic, described in zip((kafka.items_topic, kafka.users_topic), read_described(chosen)):
         if described.attributes:
-            rows = described.attributes.items()
-            sent = [(name.encode(), encode_description(held, name not in described.unavailable)) for name, held in rows]
-            click.echo(f"Sent {send_all(kafka, topic, [sent]):,} records to {topic}")
+            sent = [(name.encode(), encode_description(described.change(name))) for name in described.attributes]
+            click.echo(f"Sent {counted(send_all(kafka, topic, [sent]), 'record')} to {topic}")
     if log:
         batches = log.batches(read_time("--since", since, 0), read_time("--until", until, log.last + 1))
         paced = paced_by(speed, batches) if speed else batches
         messages = ([(event.user.encode(), encode_event(event)) for event in events] for events in paced)
-        click.echo(f"Sent {send_all(kafka, kafka.clicks_topic, messages):,} events to {kafka.clicks_topic}")
+        click.echo(f"Sent {counted(send_all(kafka, kafka.clicks_topic, messages), 'event')} to {kafka.clicks_topic}")
 
 
 def paced_by(speed: float, batches: Iterable[list["Event"]]) -> Iterator[list["Event"]]:

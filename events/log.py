@@ -16,7 +16,7 @@ from liverecall.events.event import FORGET, LAST_TIME, MAX_ID_BYTES, Click, Even
 from liverecall.events.settings import LogSettings
 from liverecall.events.tables import ROWS, find_files, read_frames
 from liverecall.events.times import read_times
-from liverecall.settings import MINUTE
+from liverecall.settings import MINUTE, counted
 
 _SORTED_AT_ONCE = 400_000
 _SAMPLE_EVERY = 1000
@@ -49,8 +49,9 @@ class Log:
     def describe(self) -> list[str]:
         """How the files were read, for the user to check."""
         files = str(self.files[0]) if len(self.files) == 1 else f"{len(self.files)} files"
+        period = f"{spell_time(self.first)} to {spell_time(self.last)} UTC"
         return [
-            f"Read {self.count:,} events from {files}, {spell_time(self.first)} to {spell_time(self.last)} UTC",
+            f"Read {counted(self.count, 'event')} from {files}, {period}",
             *(f"  {field}: {column}" for field, column in self.mapping.items()),
             *([f"  skipped{self._skips(': ')}"] if self.skipped else []),
         ]
@@ -133,12 +134,13 @@ class Log:
         spare = [name for name in header if name not in (*found.values(), *user.values()) and "." not in name]
         item |= {name.partition(":")[0]: name for name in spare if ITEM_ATTRIBUTES.fullmatch(plain(name))}
         order = require(settings.order_by, header, path) if settings.order_by else None
-        used = found | {"item attributes": ", ".join(item), "user attributes": ", ".join(user), "order": order}
-        self.mapping |= {field: column for field, column in used.items() if column}
-
         clock = [name for name in header if plain(name) == "time" and name != found["timestamp"]]
         dates = [name for name in header if plain(name) == "date" and plain(found["timestamp"] or "") == "time"]
         written = [*dates[:1], found["timestamp"], *(clock[:1] if "date" in plain(found["timestamp"] or "") else [])]
+        used = found | {"timestamp": " and ".join(map(str, written))}
+        used |= {"item attributes": ", ".join(item), "user attributes": ", ".join(user), "order": order}
+        self.mapping |= {field: column for field, column in used.items() if column}
+
         visitor, session = cell(found["user_id"]), cell(found["session_id"])
         if settings.anonymous:
             visitor = pl.when(visitor == "", session != "").then("session:" + session).otherwise(visitor)

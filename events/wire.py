@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from liverecall.errors import InvalidEventError, SettingsError
-from liverecall.events.attributes import Attributes, pack, unpack
+from liverecall.events.attributes import Attributes, attribute_name, pack, unpack
+from liverecall.events.change import REMOVAL, Change
 from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type, parse_time
 from liverecall.events.settings import EventSettings
 from liverecall.settings import DAY
@@ -32,11 +33,11 @@ class ClickMessage(Struct, omit_defaults=True, gc=False):
     user: Raw = _ABSENT
 
 
-class Description(Struct):
-    """A value on the items or users topic. `available` applies to items only."""
+class Description(Struct, omit_defaults=True):
+    """A value on the users topic replaces the profile. One on the items topic changes only what it names."""
 
     attributes: dict[str, Any] = {}
-    available: bool = True
+    available: bool | None = None
 
 
 class Cause(Struct, gc=False):
@@ -86,8 +87,10 @@ class EventDecoder:
         except _UNREADABLE as error:
             raise InvalidEventError(_reason(error)) from None
         time = record_time if message.timestamp is None else parse_time(message.timestamp)
-        if not 0 <= time <= min(record_time, wall_clock() * 1000) + MAX_AHEAD:
-            raise InvalidEventError("timestamp is missing, or over a day ahead of the Kafka record's time or of now")
+        if time < 0:
+            raise InvalidEventError("timestamp is missing, and the Kafka record has no time either")
+        if time > min(record_time, wall_clock() * 1000) + MAX_AHEAD:
+            raise InvalidEventError("timestamp is over a day ahead of the Kafka record's time or of now")
         kind = event_type(_id("event_type", message.event_type)) if message.event_type else ""
         user, item = _id("user_id", message.user_id), _id("item_id", message.item_id)
         if not user.strip():
@@ -126,23 +129,23 @@ def encode_event(event: Event) -> bytes:
     )
 
 
-def decode_description(key: bytes | None, value: bytes | None) -> tuple[str, Attributes, bool]:
-    """An id, its attributes and whether it is available. A tombstone has neither."""
+def decode_description(key: bytes | None, value: bytes | None) -> tuple[str, Change]:
     try:
         name = _id("the key", (key or b"").decode())
         if not name:
             raise InvalidEventError("the key is missing")
         if value is None:
-            return name, "", False
+            return name, REMOVAL
         _check_size(value)
         description = _decode_description(value)
     except _UNREADABLE as error:
         raise InvalidEventError(_reason(error)) from None
-    return name, pack(description.attributes), description.available
+    cleared = tuple(attribute_name(named) for named, held in description.attributes.items() if held in (None, "", []))
+    return name, Change(pack(description.attributes), cleared, description.available)
 
 
-def encode_description(attributes: Attributes, available: bool = True) -> bytes:
-    return encode(Description(_plain(attributes), available))
+def encode_description(change: Change) -> bytes:
+    return encode(Description(dict.fromkeys(change.cleared) | _plain(change.attributes), change.available))
 
 
 def _check_size(value: bytes) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from price_parser import parse_price
 
 from liverecall.events.attributes import Attributes
+from liverecall.events.change import Change
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -103,6 +104,9 @@ class Catalogue:
     token_fields: NDArray[np.int32] = field(default_factory=lambda: np.zeros(1, np.int32))
     fields: list[str] = field(default_factory=list)  # the item attributes, in the order first seen
     unavailable: set[str] = field(default_factory=set)
+
+    def available(self, item: str, change: Change) -> bool:
+        return item not in self.unavailable if change.available is None else change.available
 
     def find_tokens(self, kind: str, attributes: Attributes) -> list[int]:
         return list(filter(None, map(self.tokens.rows.get, token_names(kind, attributes))))[:MAX_TOKENS]

@@ -1,11 +1,12 @@
-"""Which items may be listed: what their owner last said of them, and the rules on their attributes."""
+"""Which items may be listed: what their owner has said of them, and the rules on their attributes."""
 
 import logging
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liverecall.events.attributes import Attributes, attribute_name, overlay, unpack
+from liverecall.events.attributes import Attributes, attribute_name, unpack
+from liverecall.events.change import Change
 from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 
 BLOCKED, UNCAPPED = -1, 0  # any other group is one value of the capped attribute
 _MEMO_SIZE = 65_536
+_NOTHING_SAID = Change()
 
 
 class Shelf:
@@ -20,22 +22,26 @@ class Shelf:
         capped, _, cap = (settings.cap or "=0").partition("=")
         self.cap, self._capped = int(cap), attribute_name(capped)
         self._allow, self._deny = _by_name(settings.allow), _by_name(settings.deny)
-        self._unmatched = {*self._allow, *self._deny, self._capped} - {""}  # until an item has them
-        self._entries: dict[str, tuple[Attributes, bool]] = {}
+        rules = (*self._allow.items(), *self._deny.items())
+        # Values that rules name, and the capped attribute, until an item has them.
+        self._unmatched = {f"{name}={value}" for name, values in rules for value in values} | {self._capped} - {""}
+        self._entries: dict[str, Change] = {}
         self._values: dict[str, int] = {}
         self._memo: dict[Attributes, int] = {}  # an lru_cache of a method would keep the catalogue in a cycle
         self._catalogue = Catalogue()
         self._groups = np.zeros(1, np.int32)  # for that catalogue, kept up to date
 
-    def describe(self, item: str, attributes: Attributes, available: bool) -> None:
-        self._entries[item] = (attributes, available)
+    def describe(self, item: str, change: Change) -> Change:
+        """Take one more change, and return all of this item's as one."""
+        self._entries[item] = said = self._entries.get(item, _NOTHING_SAID).then(change)
         if row := self._catalogue.items.rows.get(item):
             self._groups[row] = self.group(item, self._catalogue.attributes[row])
+        return said
 
     def group(self, item: str, known: Attributes) -> int:
         """An item's group, given the attributes that the model knows it by."""
-        attributes, available = self._entries.get(item) or ("", item not in self._catalogue.unavailable)
-        return self._judge(overlay(known, attributes)) if available else BLOCKED
+        said = self._entries.get(item, _NOTHING_SAID)
+        return self._judge(said.applied_to(known)) if self._catalogue.available(item, said) else BLOCKED
 
     def groups(self, catalogue: Catalogue) -> NDArray[np.int32]:
         """Each row's group."""
@@ -47,12 +53,12 @@ class Shelf:
             ruled = bool(self.cap or self._allow or self._deny)
             if ruled:
                 self._groups[:] = [self._judge(attributes) for attributes in catalogue.attributes]
-            said = (item for item, entry in self._entries.items() if ruled or not entry[1])
+            said = (item for item, entry in self._entries.items() if ruled or entry.available is False)
             for item in (*catalogue.unavailable, *said):
                 if row := catalogue.items.rows.get(item):
                     self._groups[row] = self.group(item, catalogue.attributes[row])
             for name in sorted(self._unmatched):
-                log.warning("A rule names the attribute %r, which no item has so far", name)
+                log.warning("A rule names %r, which no item has so far", name)
             self._unmatched.clear()
         return self._groups
 
@@ -65,7 +71,7 @@ class Shelf:
 
     def _group_by_rules(self, packed: Attributes) -> int:
         attributes = {name: [value.lower() for value in values] for name, values in unpack(packed).items()}
-        self._unmatched -= attributes.keys()
+        self._unmatched.difference_update(attributes, packed.lower().splitlines())
         allowed = all(values.intersection(attributes.get(name, ())) for name, values in self._allow.items())
         denied = any(values.intersection(attributes.get(name, ())) for name, values in self._deny.items())
         if denied or not allowed:

@@ -22,6 +22,10 @@ def spell_duration(span: float) -> str:
     return f"{span / _UNITS[unit]:.3g}{unit}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _names(value: object) -> object:
     parts = [value] if isinstance(value, str) else value
     if not isinstance(parts, list | tuple):
@@ -34,7 +38,7 @@ def _pairs(value: object) -> object:
         return tuple((key, str(name)) for key, names in value.items() for name in _listed(names))
     entries = _listed(_names(value))
     if not all("=" in str(entry) for entry in entries):
-        raise ValueError("write NAME=VALUE")
+        raise ValueError("write NAME=VALUE; a comma starts another pair, so a value that has one goes in a TOML table")
     return tuple(tuple(side.strip() for side in str(entry).split("=", 1)) for entry in entries)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from liverecall.events.attributes import Attributes
-from liverecall.model.catalogue import Floats, Ints
+from liverecall.events.attributes import Attributes, unpack
+from liverecall.model.catalogue import MAX_TOKENS, Floats, Ints
 from liverecall.model.ranking import METRICS, Estimate, estimate, gains
 
 HEADLINE = ("hr@20", "ndcg@20")
@@ -17,17 +17,26 @@ _SAMPLE = 16  # every so many lists are looked at for their variety
 Slices = dict[str, NDArray[np.bool_]]
 
 
+def _kinds(attributes: list[Attributes]) -> NDArray[np.int32]:
+    """[items, the first attributes]: a number for each item's values, and 0 where it has none."""
+    distinct = {packed: place for place, packed in enumerate(dict.fromkeys(attributes))}
+    held = [unpack(packed) for packed in distinct]
+    names = list(dict.fromkeys(name for values in held for name in values))[:MAX_TOKENS]
+    numbers: dict[tuple[str, ...], int] = {(): 0}
+    table = [[numbers.setdefault(tuple(values.get(name, ())), len(numbers)) for name in names] for values in held]
+    return np.array(table, np.int32)[[distinct[packed] for packed in attributes]]
+
+
 class Tally:
     """One recommender's results, gathered some lists at a time."""
 
     def __init__(self, name: str, attributes: list[Attributes], is_tower: bool) -> None:
         self.name, self.is_tower = name, is_tower
         self.facts: dict[str, Any] = {}
-        self._kinds = np.unique(np.array(attributes, dtype=object), return_inverse=True)[1]
+        self._kinds = _kinds(attributes)
         self._listed = np.zeros(len(attributes), np.int64)
         self._ranks: list[NDArray[np.int16]] = [np.zeros(0, np.int16)]
-        self._lists = 0
-        self._variety: list[float] = []
+        self._lists = self._compared = self._differing = 0
         self._cosines: list[float] = []
         self._found_by = np.zeros(16, np.int64)
 
@@ -40,8 +49,10 @@ class Tally:
         lists = lists[lists[:, 0] > 0, :SHOWN]
         np.add.at(self._listed, lists.ravel(), 1)
         self._lists += len(lists)
-        kinds = self._kinds[lists[::_SAMPLE]]
-        self._variety += ((kinds[:, :, None] != kinds[:, None]).sum(axis=(1, 2)) / (SHOWN * (SHOWN - 1))).tolist()
+        kinds = self._kinds[lists[::_SAMPLE]]  # [lists, places, attributes]
+        known = (kinds[:, :, None] > 0) & (kinds[:, None] > 0)
+        self._compared += int(known.sum() - np.count_nonzero(kinds))  # no item is compared with itself
+        self._differing += int((known & (kinds[:, :, None] != kinds[:, None])).sum())
 
     def add_interests(self, interests: Floats, found_by: list[int]) -> None:
         if (count := interests.shape[1]) > 1:
@@ -56,8 +67,8 @@ class Tally:
             f"coverage@{SHOWN}": float((listed > 0).mean()),
             f"personalisation@{SHOWN}": 1 - float(np.square(listed).sum() / max(listed.sum(), 1e-9)),
         }
-        if self._kinds.any() and self._variety:
-            figures[f"diversity@{SHOWN}"] = float(np.mean(self._variety))
+        if self._compared:
+            figures[f"diversity@{SHOWN}"] = self._differing / self._compared
         if self._cosines:
             figures["interest_similarity"] = float(np.mean(self._cosines))
             figures["busiest_interest_share"] = float(self._found_by.max() / max(self._found_by.sum(), 1))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from liverecall.errors import InputFileError
+from liverecall.events.change import Change
 from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import Event
 from liverecall.events.history import History, Rules
@@ -70,7 +71,7 @@ class LeaveOneOut:
         learner.count(fresh, [replace(click, time=0) for click in votes])
         for item in dict.fromkeys(event.click.item for mine in users.values() for event in mine):
             if item not in learner.catalogue.items.rows:  # every item competes, clicked in training or not
-                learner.describe(item, items.attributes.get(item, ""))
+                learner.describe(item, Change(available=True))
         self.requests = {back: list(self._requests_before(back)) for back in (2, 1)}
         self._runner: Runner | None = None
         self.curve: list[dict[str, float]] = []  # validation figures after each pass

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from liverecall.events.change import Change
 from liverecall.events.descriptions import Descriptions
 from liverecall.events.log import Log
 from liverecall.model.settings import ListSettings
@@ -22,5 +23,5 @@ class Study:
     def shelf(self) -> Shelf:
         shelf = Shelf(self.lists)
         for item in self.items.unavailable:
-            shelf.describe(item, "", available=False)
+            shelf.describe(item, Change(available=False))
         return shelf

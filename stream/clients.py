@@ -10,7 +10,7 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from msgspec import Struct
 
 from liverecall.errors import InvalidEventError
-from liverecall.events.attributes import Attributes
+from liverecall.events.change import Change
 from liverecall.events.wire import decode_description
 from liverecall.stream.cluster import Topic, connection
 from liverecall.stream.settings import KafkaSettings
@@ -104,7 +104,7 @@ class Follower:
             consumer.seek(place, offsets[place.partition])
 
 
-def descriptions(records: Iterable[Record]) -> Iterator[tuple[str, Attributes, bool]]:
+def descriptions(records: Iterable[Record]) -> Iterator[tuple[str, Change]]:
     """The readable ones among records of the items or users topic."""
     unreadable = []
     for record in records:

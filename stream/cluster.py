@@ -124,10 +124,12 @@ def _bootstrap_failures() -> Iterator[list[Exception]]:
 def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7 * DAY) -> dict[str, Topic]:
     """Create those of these topics that are missing, and check those that exist. `clicks` comes first."""
     compact = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(DAY), "segment.ms": str(DAY // 4)}
+    # Compaction keeps only an item's last change, so it waits until the weights hold the earlier ones.
+    patient = {"min.compaction.lag.ms": str(DAY), "max.compaction.lag.ms": str(2 * DAY)}
     private = {"max.message.bytes": str(MAX_RECORD_BYTES), "compression.type": "lz4"}
     changelog, forward = changelog_topic(settings), forward_topic(settings)
     roles: list[tuple[str | None, dict[str, str]]] = [
-        (settings.items_topic, compact),
+        (settings.items_topic, compact | patient),
         (settings.users_topic, compact),
         (settings.recalls_topic, compact),
         (settings.interests_topic, compact),

@@ -82,7 +82,7 @@ class Loader(threading.Thread):
         self.ready = served, self._engine.prepare(served, self.ready[1] if self.ready else None)
 
     def _save_profiles(self, records: list[Record], users: Follower) -> None:
-        entries = ((user_key(user), profile.encode() or None, 0) for user, profile, _ in descriptions(records))
+        entries = ((user_key(user), profile.attributes.encode() or None, 0) for user, profile in descriptions(records))
         self._state.write(PROFILES, entries, users.bookmark)
 
     def _load(self) -> bool:

@@ -30,5 +30,5 @@ def look_up(user: str, kafka: KafkaSettings, folder: Path | None, shelf: Shelf) 
         with closing(Follower(kafka, topics[changelog], key=key, partition=partition)) as records:
             values = [None, *(record.value for record in records.backlog())]
         with closing(Follower(kafka, topics[kafka.users_topic], key=user.encode())) as users:
-            profiles = ["", *(profile for _, profile, _ in descriptions(users.backlog()))]
+            profiles = ["", *(profile.attributes for _, profile in descriptions(users.backlog()))]
     return History.decode(values[-1]), profiles[-1]

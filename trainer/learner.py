@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from liverecall.events.attributes import Attributes, overlay
+from liverecall.events.change import Change
 from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import LAST_TIME, Click, Event
 from liverecall.events.history import Rules
@@ -50,7 +51,7 @@ class Learner:
         self.clock, self.popularity = Clock(), Popularity()
         self.collector = Collector(Rules(recipe.history), recipe.training)
         self.moments: deque[Moment] = deque()
-        self.awaited: dict[str, Attributes] = {}  # attributes of items that enter at their first click
+        self.awaited: dict[str, Attributes] = {}  # attributes of items that enter at their first click, or are off
         self.listed: set[str] = set()  # items that their owner described, which stay while they are available
         self.changed: dict[str, None] = {}  # items that are new or newly described, oldest first
         self.events = self.descriptions = 0  # how many were taken in
@@ -67,17 +68,21 @@ class Learner:
         self.optimiser.item_squares += SETTLED
         self.optimiser.token_squares += SETTLED
 
-    def describe(self, item: str, attributes: Attributes, available: bool = True) -> None:
-        """Add an item or change its attributes."""
-        catalogue = self.catalogue
+    def describe(self, item: str, change: Change) -> None:
+        """Add, change or remove an item. One that is switched off is awaited, so that it returns with all it had."""
+        catalogue, row = self.catalogue, self.catalogue.items.rows.get(item, 0)
+        available, awaited = catalogue.available(item, change), self.awaited.pop(item, "")
+        attributes = change.applied_to(catalogue.attributes[row] if row else awaited)
         self.descriptions += 1
-        if not available:
-            self.listed.discard(item)
-            if item in catalogue.items.rows:
-                catalogue.unavailable.add(item)
-        elif row := self._admit(item):
+        self.listed.discard(item)
+        catalogue.unavailable.discard(item)
+        if available and (row := self._admit(item)):
             self.listed.add(item)
-            catalogue.unavailable.discard(item)
+        elif not change.removed:
+            self.awaited[item] = attributes
+        if not available and (row or not change.removed):
+            catalogue.unavailable.add(item)
+        if row:
             self._set_attributes(row, attributes)
 
     def expect(self, items: Descriptions, users: Descriptions) -> None:
@@ -191,7 +196,8 @@ class Learner:
             item = catalogue.items.names[row]
             self.listed.discard(item)
             self.changed.pop(item, None)
-            catalogue.unavailable.discard(item)
+            if item not in self.awaited:
+                catalogue.unavailable.discard(item)
             catalogue.describe(row, "")
         catalogue.items.retire(rows.tolist())
         self.popularity.retire(rows)
@@ -218,7 +224,9 @@ class Learner:
             return known
         if row := self.catalogue.add_item(item, self.recipe.training.max_items):
             self.changed[item] = None
-            self._set_attributes(row, self.awaited.pop(item, ""))
+            self._set_attributes(row, self.awaited.get(item, ""))
+            if item not in self.catalogue.unavailable:
+                self.awaited.pop(item, None)
         return row
 
     def _set_attributes(self, row: int, attributes: Attributes) -> None:

@@ -133,11 +133,10 @@ class Trainer:
             return held
 
     def _describe(self, items: list[Record], users: list[Record]) -> None:
-        for description in descriptions(items):
-            self._learner.describe(*description)
-            self._shelf.describe(*description)
-        for user, profile, _ in descriptions(users):
-            self._learner.collector.describe(user, profile)
+        for item, change in descriptions(items):
+            self._learner.describe(item, self._shelf.describe(item, change))
+        for user, profile in descriptions(users):
+            self._learner.collector.describe(user, profile.attributes)
 
     def _observe(self, records: list[Record]) -> None:
         events = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from liverecall.errors import InputFileError, ModelStoreError
+from liverecall.events.change import Change
 from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import Event
 from liverecall.model.store import ModelStore
@@ -31,8 +32,8 @@ def train(
         if not learner.events:
             raise InputFileError("the log has no event of a type that counts: see --count-types and --ignore-types")
         fit(learner, progress)
-        for item, attributes in list(learner.awaited.items()):
-            learner.describe(item, attributes, item not in items.unavailable)
+        for item in list(learner.awaited):
+            learner.describe(item, Change())
         learner.optimiser.make_room()
         network = learner.network.snapshot()
         if not network.finite():

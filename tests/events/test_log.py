@@ -9,6 +9,7 @@ from liverecall.events import log as log_module
 from liverecall.events.descriptions import read_descriptions
 from liverecall.events.log import Log
 from liverecall.events.settings import LogSettings
+from liverecall.events.wire import encode_description
 
 CLEAN = "user_id,item_id,timestamp\nzoë,007,2020-03-14 15:09:00\n17850,9007199254740993,2020-03-02 08:00:00\n"
 MEANT = [("17850", "9007199254740993", 1583136000000), ("zoë", "007", 1584198540000)]
@@ -125,6 +126,27 @@ def test_an_items_file_gives_attributes_but_not_free_text(tmp_path):
     (path := tmp_path / "items.csv").write_text("Title;SKU;Colour;Available\nA fine hat;1;red;yes\nA scarf;2;;no\n")
     described = read_descriptions(path, "item_id", LogSettings())
     assert (described.attributes, described.unavailable) == ({"1": "colour=red", "2": ""}, {"2"})
+
+
+@pytest.mark.parametrize(
+    ("content", "sent"),
+    [
+        ("sku,price\n1,9\n", b'{"attributes":{"price":"9"}}'),
+        ("sku,available\n1,Out of stock\n", b'{"available":false}'),
+        ("sku,available\n1,0\n1,17\n", b'{"available":true}'),
+        ("sku,Sale,available\n1,,\n", b'{"attributes":{"sale":null}}'),
+        ('{"sku": 1, "price": 9}\n{"sku": 2, "sale": true}\n', b'{"attributes":{"price":"9"}}'),
+    ],
+)
+def test_a_row_of_an_items_file_changes_only_what_it_has_cells_for(tmp_path, content, sent):
+    (path := tmp_path / "items.csv").write_text(content)
+    assert encode_description(read_descriptions(path, "item_id", LogSettings()).change("1")) == sent
+
+
+def test_an_availability_that_could_mean_either_is_refused(tmp_path):
+    (path := tmp_path / "items.csv").write_text("sku,available\n1,yes\n2,nein\n")
+    with pytest.raises(InputFileError, match="whether 'nein' means available"):
+        read_descriptions(path, "item_id", LogSettings())
 
 
 def test_a_spreadsheets_total_is_no_item(tmp_path):

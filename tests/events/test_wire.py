@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from liverecall.errors import InvalidEventError, SettingsError
+from liverecall.events.change import REMOVAL, Change
 from liverecall.events.event import Click, Event
 from liverecall.events.history import FORMAT, History
 from liverecall.events.settings import EventSettings
@@ -86,8 +87,8 @@ def test_an_encoded_event_reads_back_the_same(sent):
 
 
 def test_a_tombstone_describes_an_unavailable_item():
-    assert decode_description(b"i", None) == ("i", "", False)
-    assert decode_description(b"i", b'{"attributes": {"a": 1}}') == ("i", "a=1", True)
+    assert decode_description(b"i", None) == ("i", REMOVAL)
+    assert decode_description(b"i", b'{"attributes": {"a": 1, "B": null}}') == ("i", Change("a=1", ("b",)))
 
 
 values = st.recursive(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from liverecall.events.change import Change
 from liverecall.model.catalogue import ITEM, token_names
 from liverecall.model.index import HOT, Index, agreement, nothing_seen
 from liverecall.model.network import Network
@@ -71,7 +72,7 @@ def test_rules_and_availability_leave_items_out_and_others_take_their_place(weig
     shelf = Shelf(ListSettings(allow="Brand=1,brand=2", deny="lot=1"))
     first = index_of(weights, shelf=shelf)
     gone = first.names(first.search(QUERIES, nothing_seen(30), 50).rows)[0, 0]
-    shelf.describe(gone, "", available=False)
+    shelf.describe(gone, Change(available=False))
     index = index_of(weights, shelf=shelf)
     listed = index.names(index.search(QUERIES, nothing_seen(30), 50).rows).ravel()
     assert all(int(item) % 30 in (1, 2) and int(item) % 200 != 1 and item != gone for item in listed)
@@ -95,6 +96,6 @@ def test_a_price_means_the_same_however_it_is_written(price):
     ]
 
 
-def test_a_rule_on_an_attribute_that_no_item_has_is_pointed_out(weights, caplog):
-    index_of(weights, deny="brnad=1", cap="lot=5")
-    assert [record.args for record in caplog.records] == [("brnad",)]
+def test_a_rule_on_an_attribute_or_value_that_no_item_has_is_pointed_out(weights, caplog):
+    index_of(weights, deny="brnad=1,brand=1,brand=nobody", cap="lot=5")
+    assert [record.args for record in caplog.records] == [("brand=nobody",), ("brnad=1",)]

@@ -14,6 +14,7 @@ from liverecall.model.ranking import MISS, estimate, gains
 from liverecall.model.store import ModelStore
 from liverecall.replay import report
 from liverecall.replay.baselines import Baselines, Choice
+from liverecall.replay.findings import Tally
 from liverecall.replay.in_time_order import replay
 from liverecall.replay.pairs import Kind, read_clicks
 from liverecall.replay.run import Replay
@@ -159,3 +160,9 @@ def test_the_report_says_in_words_what_is_wrong_and_keeps_the_logs_text_as_text(
 def test_a_test_window_without_pairs_is_refused(tmp_path):
     with pytest.raises(InputFileError, match="nothing to score"):
         replay(study_of(tmp_path / "log.csv", [click("u", "a"), click("v", "b", 9)], NOW + 1), [recipe()], quiet)
+
+
+def test_diversity_counts_each_attribute_apart_and_no_empty_place():
+    tally = Tally("t", ["", *(f"category=toys\nprice={price}" for price in range(3))], is_tower=False)
+    tally.add(np.zeros(1, np.int16), np.array([[1, 2, 3, 0]]))
+    assert tally.spread()["diversity@20"] == 0.5

@@ -6,6 +6,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 
+from liverecall.events.change import Change
 from liverecall.events.event import Event
 from liverecall.model.catalogue import Catalogue
 from liverecall.model.version import Version
@@ -113,5 +114,5 @@ def test_taking_over_from_weights_alone_learns_nothing_twice(version):
 def test_a_catalogue_that_has_retired_to_nothing_publishes_nothing():
     schedule = Schedule(Learner(recipe()), None, NOW)
     for available in (True, False):
-        schedule.learner.describe("a", "", available)
+        schedule.learner.describe("a", Change(available=available))
     assert schedule.tick(NOW).weights is None
