@@ -23,9 +23,10 @@ from liverecall.replay.leave_one_out import sequences
 @click.argument("log")
 @click.argument("arguments", nargs=-1)
 @click.option("--rectools", required=True, help="The python of an environment with rectools[torch].")
+@click.option("--length", default=200, help="How many of each user's last clicks SASRec reads.")
 @click.option("--goal", default=0.3)
 @click.option("--patience", default=3.0, help="How many times as long SASRec may take.")
-def main(log: str, arguments: tuple[str, ...], rectools: str, goal: float, patience: float) -> None:
+def main(log: str, arguments: tuple[str, ...], rectools: str, length: int, goal: float, patience: float) -> None:
     # Left alone, glibc returns SASRec's large tensors to the system at each step, which costs it a third of its time.
     os.environ |= {"OMP_NUM_THREADS": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     with TemporaryDirectory() as folder:
@@ -35,7 +36,7 @@ def main(log: str, arguments: tuple[str, ...], rectools: str, goal: float, patie
         users = sequences(Log([log], LogSettings()), Rules(HistorySettings()), min_events=5)
         rows = [(event.user, event.click.item) for mine in users.values() for event in mine]
         pl.DataFrame(rows, ["user_id", "item_id"], orient="row").write_csv(split := Path(folder, "clicks.csv"))
-        peer = [rectools, "-I", Path(__file__).parent / "peers" / "sasrec.py", split]
+        peer = [rectools, "-I", Path(__file__).parent / "peers" / "sasrec.py", split, str(length)]
         theirs = json.loads(subprocess.check_output([*peer, str(goal), str(patience * ours["train_cpu_seconds"])]))
     for name, figures in (("hybrid", ours), ("SASRec", theirs)):
         print(f"{name}: HR@10 {figures['hr@10']:.3f} after {figures['train_cpu_seconds']:.0f} CPU seconds")

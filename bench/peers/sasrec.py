@@ -15,7 +15,7 @@ from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
 
-def main(path: str, goal: float, limit: float) -> None:
+def main(path: str, length: int, goal: float, limit: float) -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
@@ -26,7 +26,7 @@ def main(path: str, goal: float, limit: float) -> None:
     model = SASRecModel(
         n_factors=64,
         n_heads=2,
-        session_max_len=50,
+        session_max_len=length,
         dropout_rate=0.1,
         batch_size=32,
         lr=0.003,
@@ -44,4 +44,4 @@ def main(path: str, goal: float, limit: float) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], *map(float, sys.argv[2:]))
+    main(sys.argv[1], int(sys.argv[2]), *map(float, sys.argv[3:]))
