@@ -90,7 +90,8 @@ def main(
                 if latency and isinstance(app, Service):
                     run.swaps(swapper, rate)
                     run.latency(f"{_IDLE_RATE}/s", _IDLE_RATE, 30)
-                    run.latency("half the top rate", run.figures["events per second, backlog"] / 2, 10)
+                    for part in (4, 2):
+                        run.latency(f"1/{part} of the top rate", run.figures["events per second, backlog"] / part, 10)
                 results[name] = run.finish()
     show(results)
 
