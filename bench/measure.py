@@ -56,7 +56,9 @@ class Run:
             self.figures |= {f"  wall µs in {stage}, {label}": spent[stage] / len(events) * 1e6 for stage in _STAGES}
 
     def latency(self, label: str, rate: float, seconds: float) -> None:
+        cpu = self._cpu()
         latencies = open_loop(self._rig, self._listener, self._next(int(rate * seconds)), rate)[1]
+        self.figures[f"CPU µs per event, {label}"] = (self._cpu() - cpu) / len(latencies) * 1e6
         self.figures |= {f"p{p} ms, {label}": float(np.percentile(latencies, p)) * 1e3 for p in (50, 99)}
 
     def swaps(self, swapper: Swapper, rate: float, count: int = 20) -> None:
