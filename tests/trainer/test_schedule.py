@@ -63,8 +63,8 @@ def test_a_round_frees_what_it_replaces_without_the_garbage_collector(schedule, 
     def alive():
         return sum(type(thing) in (Catalogue, torch.Tensor, torch.nn.Parameter) for thing in gc.get_objects())
 
+    gc.collect()
     for number in (1, 2):
-        gc.collect()
         schedule.learner.observe(later(100, seed=number))
         weights = schedule.tick(NOW + number * 20 * MINUTE).weights
         store.load(store.publish(weights, schedule.refresh_for(weights), 2), None)
