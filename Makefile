@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := package events model stream trainer replay cli
+PACKAGES := package events model engine topics stream trainer replay cli
 SOURCES := $(sort $(shell find $(PACKAGES) -type f -not -path '*/__pycache__/*'))
 # A strict editable install links file by file, so it is redone when a file comes or goes.
 STAMP := build/installed-$(shell echo $(CURDIR) $(SOURCES) | cksum | cut -d' ' -f1)

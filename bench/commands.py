@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 import click
 
 from bench.measure import Figures, show
-from bench.rig import Rig, fetch, wait_for
 from liverecall.cli.broker import Broker, free_port
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
+from tests.harness.deployment import Deployment, fetch, wait_for
 
 _COMMAND = [sys.executable, "-m", "liverecall"]
 
@@ -24,32 +24,37 @@ def timed(*arguments: object) -> float:
     return time.perf_counter() - began
 
 
-def worker_start(rig: Rig) -> float:
+def worker_start(deployment: Deployment) -> float:
     """Until it is ready. Unlike the rig's own workers, this one pays for its imports."""
     began, port = time.perf_counter(), free_port()
-    flags = [f"--models={rig.models}", f"--state={rig.folder / 'state'}", f"--metrics-port={port}", *rig.flags]
+    flags = [
+        f"--models={deployment.models}",
+        f"--state={deployment.folder / 'state'}",
+        f"--metrics-port={port}",
+        *deployment.flags,
+    ]
     with subprocess.Popen([*_COMMAND, "worker", *flags]) as worker:
         wait_for(lambda: fetch(port, "/ready"), 600)
         seconds = time.perf_counter() - began
-        rig.drain(1800)
+        deployment.drain(1800)
         worker.terminate()
     return seconds
 
 
-def measure(rig: Rig, pattern: str) -> Figures:
+def measure(deployment: Deployment, pattern: str) -> Figures:
     began, log = time.perf_counter(), Log([pattern], LogSettings())
     figures = {"events": log.count, "reading the log, s": time.perf_counter() - began}
     figures["--help, s"] = timed("--help")
-    figures["produce, s"] = timed("produce", pattern, *rig.flags)
-    figures["worker's first start, s"] = worker_start(rig)
-    figures["worker's restart, s"] = worker_start(rig)
-    shutil.rmtree(rig.folder / "state")
-    figures["the same without its state, s"] = worker_start(rig)
-    figures["subscribe, s"] = timed("subscribe", "--no-follow", *rig.flags)
-    inspect = ["inspect", next(log.batches())[0].user, "--models", rig.models, *rig.flags]
+    figures["produce, s"] = timed("produce", pattern, *deployment.flags)
+    figures["worker's first start, s"] = worker_start(deployment)
+    figures["worker's restart, s"] = worker_start(deployment)
+    shutil.rmtree(deployment.folder / "state")
+    figures["the same without its state, s"] = worker_start(deployment)
+    figures["subscribe, s"] = timed("subscribe", "--no-follow", *deployment.flags)
+    inspect = ["inspect", next(log.batches())[0].user, "--models", deployment.models, *deployment.flags]
     figures["inspect, s"] = timed(*inspect)
-    figures["inspect --state, s"] = timed(*inspect, "--state", rig.folder / "state")
-    figures["models list, s"] = timed("models", "list", "--models", rig.models)
+    figures["inspect --state, s"] = timed(*inspect, "--state", deployment.folder / "state")
+    figures["models list, s"] = timed("models", "list", "--models", deployment.models)
     return figures
 
 
@@ -60,8 +65,8 @@ def main(logs: tuple[str, ...], models: Path) -> None:
     results = {}
     with TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
         for number, pattern in enumerate(logs):
-            with Rig(broker.address, Path(folder, str(number)), models, partitions=8) as rig:
-                results[Path(pattern).name[-17:]] = measure(rig, pattern)
+            with Deployment(broker.address, Path(folder, str(number)), models, partitions=8) as deployment:
+                results[Path(pattern).name[-17:]] = measure(deployment, pattern)
     show(results)
 
 

@@ -16,10 +16,10 @@ from urllib.parse import urlencode
 
 import yaml
 
-from bench.rig import Rig, fetch, wait_for
 from liverecall.cli.broker import Broker, free_port
 from liverecall.cli.shop import Shop
-from liverecall.stream.clients import now_ms
+from liverecall.topics.clients import now_ms
+from tests.harness.deployment import Deployment, fetch, wait_for
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 
@@ -71,11 +71,11 @@ def main() -> None:
         )
         flags = [f"--config.file={config}", f"--storage.tsdb.path={folder / 'tsdb'}", "--log.level=error"]
         start(stack, ["prometheus", *flags, f"--web.listen-address=127.0.0.1:{prometheus}"], {})
-        rig = Rig(broker.address, folder, clicks_topic="clicks")
+        deployment = Deployment(broker.address, folder, clicks_topic="clicks")
         events, unanswered = Shop().events(5000, now_ms(), days=0.1), set(queries())
 
         def all_answered() -> bool:
-            rig.send(events[:200])
+            deployment.send(events[:200])
             del events[:200]
             for query in sorted(unanswered):
                 answer = json.loads(fetch(prometheus, f"/api/v1/query?{urlencode({'query': query})}") or "{}")

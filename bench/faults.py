@@ -1,146 +1,20 @@
-"""Seeded faults against real workers on Apache Kafka, while a log flows; then the oracle."""
+"""The long fault run: seeded faults while a log flows, and then the oracle."""
 
 import random
-import shutil
-import signal
 import time
-from collections import Counter
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
-from bench import sabotage
-from bench.oracle import differences
-from bench.rig import Rig, Service, wait_for
 from liverecall.cli.broker import Broker
-from liverecall.cli.process import tune
-from liverecall.events.event import FORGET, Click, Event
-from liverecall.events.log import Log
+from liverecall.cli.process import configure_threads
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
-
-FAULTS = (
-    *("kill", "terminate", "scale", "freeze", "delete state", "corrupt state", "engine error", "send error"),
-    *(f"kill before {step}" for step in sabotage.STEPS),
-    *("freeze before _send", "freeze before _log"),
-)
-BROKER_RESTART = "restart broker"
-
-
-class Storm:
-    """Each fault strikes while its share of the events is being sent."""
-
-    def __init__(self, rig: Rig, broker: Broker, events: list[Event], faults: list[str], seed: int) -> None:
-        self._rig, self._broker, self._random, self._faults = rig, broker, random.Random(seed), faults
-        self._events, self._share = iter(events), len(events) // len(faults)
-        self._workers: dict[str, Service] = {}
-        self.struck: Counter[str] = Counter()
-        self.fenced = 0.0
-
-    def run(self) -> None:
-        self._rig.create(self._rig.kafka.clicks_topic)
-        self._start("a").ready()
-        self._start("b")
-        for fault in self._faults:
-            self._left = self._share
-            self._strike(fault, self._random.choice(sorted(self._workers)))
-            self._flow(self._left)
-            self.struck[fault] += 1
-            for name, worker in self._workers.items():
-                assert worker.process.exitcode is None, f"{name} ended after {fault}: {worker.log}"
-        self._rig.send(self._events)
-        self._rig.drain(600)
-
-    def _strike(self, fault: str, name: str) -> None:
-        victim, state = self._workers[name], self._rig.folder / name
-        self._flow(self._share // 3)
-        time.sleep(self._random.random() * 0.2)
-        match fault.split():
-            case ["kill"]:
-                victim.kill()
-            case ["terminate"]:
-                assert victim.ready(300).stop() == 0, victim.log
-            case ["scale"]:
-                return self._scale()
-            case ["freeze"]:
-                victim.ready(300).signal(signal.SIGSTOP)
-                return self._thaw(victim)
-            case ["delete", "state"]:
-                victim.kill()
-                shutil.rmtree(state, ignore_errors=True)
-            case ["corrupt", "state"]:
-                victim.kill()
-                for path in state.glob("*/MANIFEST*"):
-                    path.write_bytes(self._random.randbytes(200))
-            case ["engine" | "send" as part, "error"]:
-                planted = partial(sabotage.fail_engine, 2) if part == "engine" else partial(sabotage.fail_send, 20)
-                assert self._doomed(name, planted).process.exitcode == 1
-            case ["kill", "before", step]:
-                doomed = self._doomed(name, partial(sabotage.signal_before, step, self._random.randint(1, 3)))
-                assert doomed.process.exitcode == -signal.SIGKILL, doomed.log
-            case ["freeze", "before", step]:
-                return self._thaw(self._doomed(name, partial(sabotage.signal_before, step, 2, signal.SIGSTOP)))
-            case _:
-                self._broker.stop()
-                self._broker.start()
-                for name, worker in list(self._workers.items()):  # a worker may give up, as under a supervisor
-                    self._flow(10)
-                    if worker.ended(3) is not None:
-                        self._start(name)
-                return None
-        self._start(name)
-        return None
-
-    def _scale(self) -> None:
-        """From two workers to three, to one, and back."""
-        self._start("c").ready(300)
-        self._flow(self._left // 2)
-        for name in ("c", "b"):
-            assert self._workers.pop(name).ready(300).stop() == 0
-        self._flow(self._left // 2)
-        self._workers["a"].ready(300)
-        self._start("b")
-
-    def _doomed(self, name: str, planted: "partial[None]") -> Service:
-        """Replace a worker with one that has a fault planted, and feed it until that goes off."""
-        self._workers[name].stop()
-        worker = self._start(name, planted)
-
-        def gone_off() -> bool:
-            self._flow(max(self._share // 100, 5))
-            status = Path(f"/proc/{worker.process.pid}/stat")
-            return worker.process.exitcode is not None or (status.exists() and ") T " in status.read_text())
-
-        wait_for(gone_off, 300, f"{planted} to go off")
-        return worker
-
-    def _thaw(self, frozen: Service) -> None:
-        """Wake a worker only after another has taken all partitions and moved on."""
-        other = next(worker for worker in self._workers.values() if worker is not frozen)
-        wait_for(lambda: other.metric("partitions") == self._rig.kafka.partitions, 300, "the takeover")
-        self._flow(self._left // 2)
-        self._rig.drain(300)
-        frozen.signal(signal.SIGCONT)
-        wait_for(lambda: other.metric("partitions") < self._rig.kafka.partitions, 300, "the return")
-        self.fenced += frozen.metric("fenced_total")
-
-    def _flow(self, count: int) -> None:
-        """Send events, with the resends, rubbish and requests to be forgotten of a real topic."""
-        events = list(islice(self._events, max(count, 0)))
-        self._left -= len(events)
-        if not events:  # a planted fault needs batches, even when the log has run out
-            events = [Event(f"extra-{n}", Click(time.time_ns() // 10**6, "extra")) for n in range(min(count, 20))]
-        leaver = [
-            Event(e.user, Click(e.click.time, "", type=FORGET)) for e in events[:1] if self._random.random() < 0.1
-        ]
-        self._rig.send_raw([(b"nobody", b"{")], wait=False)
-        self._rig.send([*events, *leaver, *self._random.sample(events, len(events) // 50)])
-
-    def _start(self, name: str, planted: "partial[None] | None" = None) -> Service:
-        self._workers[name] = self._rig.worker("--session-timeout=2s", "--cache-mb=32", state=name, prepare=planted)
-        return self._workers[name]
+from tests.harness.deployment import Deployment
+from tests.harness.fault_run import BROKER_RESTART, FAULTS, FaultRun
+from tests.harness.oracle import differences
 
 
 @click.command()
@@ -150,19 +24,19 @@ class Storm:
 @click.option("--faults", default=200)
 @click.option("--seed", default=0)
 def main(logs: tuple[str, ...], models: Path, events: int, faults: int, seed: int) -> None:
-    tune(threads=1)  # for the oracle
+    configure_threads(threads=1)  # for the oracle
     flow = list(islice(chain.from_iterable(Log(logs, LogSettings()).batches()), events))
     plan = [FAULTS[n % len(FAULTS)] if n % 50 != 25 else BROKER_RESTART for n in range(faults)]
     random.Random(seed).shuffle(plan)
     began = time.monotonic()
     with TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
-        with Rig(broker.address, Path(folder), models, partitions=4) as rig:
-            (storm := Storm(rig, broker, flow, plan, seed)).run()
-        wrong = differences(rig)
+        with Deployment(broker.address, Path(folder), models, partitions=4) as deployment:
+            (run := FaultRun(deployment, broker, flow, plan, seed)).run()
+        wrong = differences(deployment)
     print(
-        f"{len(flow):,} events, {storm.struck.total()} faults in {time.monotonic() - began:.0f} s: {dict(storm.struck)}"
+        f"{len(flow):,} events, {run.injected.total()} faults in {time.monotonic() - began:.0f} s: {dict(run.injected)}"
     )
-    print(f"{storm.fenced:.0f} stale writes refused; {len(wrong)} differences from the oracle {wrong[:10]}")
+    print(f"{run.fenced:.0f} stale writes refused; {len(wrong)} differences from the oracle {wrong[:10]}")
     raise SystemExit(bool(wrong))
 
 

@@ -11,14 +11,14 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from bench.rig import Rig
 from bench.workload import Workload
 from liverecall.cli.broker import Broker
 from liverecall.cli.live import paced_by
 from liverecall.events.event import Click, Event, parse_time
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
+from tests.harness.deployment import Deployment
 
 
 @click.command()
@@ -35,23 +35,27 @@ def main(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, e
     with (
         TemporaryDirectory() as folder,
         Broker(Path(folder, "kafka")) as broker,
-        Rig(broker.address, Path(folder), Path(shutil.copytree(models, Path(folder, "models"))), partitions=8) as rig,
+        Deployment(
+            broker.address, Path(folder), Path(shutil.copytree(models, Path(folder, "models"))), partitions=8
+        ) as deployment,
     ):
-        load.seed_changelog(rig)
-        trainer = rig.trainer(f"--refresh-index-every={60 / speed}s", f"--retrain-every={600 / speed}s").ready(300)
-        worker = rig.worker("--publish=every", "--session-timeout=10s").ready(300)
+        load.seed_changelog(deployment)
+        trainer = deployment.trainer(f"--refresh-index-every={60 / speed}s", f"--retrain-every={600 / speed}s").ready(
+            300
+        )
+        worker = deployment.worker("--publish=every", "--session-timeout=10s").ready(300)
         launches, sent, next_launch = {}, 0, time.monotonic() + 20
         for due in paced_by(speed, [load.events]):
             if due and time.monotonic() > next_launch:  # a story breaks: 30 readers open an unknown item at once
                 item, next_launch = f"story-{len(launches)}", next_launch + 20.37
                 due += [Event(f"{item}-{n}", Click(due[-1].click.time, item)) for n in range(30)]
-                launches[item] = (time.time(), int(ModelStore(rig.models).required_pointer().refresh[1:]))
-            rig.send(due, wait=False)
+                launches[item] = (time.time(), int(ModelStore(deployment.models).required_pointer().refresh[1:]))
+            deployment.send(due, wait=False)
             sent += len(due)
-        rig.send([])
-        rig.drain()
+        deployment.send([])
+        deployment.drain()
         answered, weights, listed = set(), set(), {}
-        for message in rig.read(rig.kafka.recalls_topic):
+        for message in deployment.read(deployment.kafka.recalls_topic):
             recall = json.loads(message.value())
             answered.add((recall["event"]["partition"], recall["event"]["offset"]))
             version, refresh = recall["model_version"].split("-r")

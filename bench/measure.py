@@ -9,10 +9,10 @@ import click
 import numpy as np
 import psutil
 
-from bench.rig import Rig, Service
 from bench.workload import Listener, Swapper, open_loop
 from liverecall.events.event import Click, Event
 from liverecall.settings import MINUTE
+from tests.harness.deployment import Deployment, Service
 
 Figures = dict[str, float]
 _WARM_UP = 2000
@@ -22,14 +22,14 @@ _STAGES = ("decode", "state", "tower", "search", "lists", "send", "write")
 class Run:
     """Each measurement takes the next of the events. `apps` are workers, or the process of a peer."""
 
-    def __init__(self, rig: Rig, apps: Sequence[Service | psutil.Process], events: list[Event]) -> None:
-        self._rig, self._workers = rig, [app for app in apps if isinstance(app, Service)]
+    def __init__(self, deployment: Deployment, apps: Sequence[Service | psutil.Process], events: list[Event]) -> None:
+        self._deployment, self._workers = deployment, [app for app in apps if isinstance(app, Service)]
         self._processes = [psutil.Process(app.process.pid) if isinstance(app, Service) else app for app in apps]
-        self._listener, self._events, self._sent = Listener(rig), events, 0
+        self._listener, self._events, self._sent = Listener(deployment), events, 0
         self.figures: Figures = {}
         gc.freeze()  # a collection that went through the whole load would pass for the app's latency
         first = enumerate(event.click for event in events[:_WARM_UP])
-        self._pour([Event(f"warm-{n % 500}", Click(held.time + n, held.item)) for n, held in first])
+        self._send_backlog([Event(f"warm-{n % 500}", Click(held.time + n, held.item)) for n, held in first])
 
     def finish(self) -> Figures:
         self._listener.listening = False
@@ -46,7 +46,7 @@ class Run:
             if swapper:
                 swapper.swap()
                 time.sleep(0.3)
-            self._pour(period)
+            self._send_backlog(period)
         self.figures[f"CPU µs per event, {label}"] = (self._cpu() - cpu) / len(events) * 1e6
         if not swapper:
             self.figures[f"events per second, {label}"] = len(events) / (time.perf_counter() - began)
@@ -57,7 +57,7 @@ class Run:
 
     def latency(self, label: str, rate: float, seconds: float) -> None:
         cpu = self._cpu()
-        latencies = open_loop(self._rig, self._listener, self._next(int(rate * seconds)), rate)[1]
+        latencies = open_loop(self._deployment, self._listener, self._next(int(rate * seconds)), rate)[1]
         self.figures[f"CPU µs per event, {label}"] = (self._cpu() - cpu) / len(latencies) * 1e6
         self.figures |= {f"p{p} ms, {label}": float(np.percentile(latencies, p)) * 1e3 for p in (50, 99)}
 
@@ -71,7 +71,7 @@ class Run:
                 moves.append(time.perf_counter())
 
         due, latencies, versions = open_loop(
-            self._rig, self._listener, self._next(int(rate * (2 * count + 0.9))), rate, swap
+            self._deployment, self._listener, self._next(int(rate * (2 * count + 0.9))), rate, swap
         )
         around = np.zeros(len(due), np.bool_)
         for move in moves:
@@ -87,9 +87,9 @@ class Run:
             raise click.ClickException("the log has too few events after --since")
         return events
 
-    def _pour(self, events: list[Event]) -> None:
+    def _send_backlog(self, events: list[Event]) -> None:
         target = self._listener.count + len(events)
-        self._rig.pour(events)
+        self._deployment.send_backlog(events)
         self._listener.wait(target)
 
     def _cpu(self) -> float:

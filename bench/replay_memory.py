@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import click
 import polars as pl
 
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
 from liverecall.settings import HOUR
 

@@ -11,17 +11,17 @@ from tempfile import TemporaryDirectory
 import click
 import psutil
 
-from bench.market import LAUNCH, Market
 from bench.measure import Figures, Run, show
-from bench.oracle import agreement_with_exact_search
-from bench.rig import Rig, wait_for
+from bench.recall import agreement_with_exact_search
+from bench.synthetic import LAUNCH, SyntheticShop
 from bench.workload import Workload
 from liverecall.cli.broker import Broker
-from liverecall.cli.process import tune
+from liverecall.cli.process import configure_threads
 from liverecall.events.event import Click, Event, parse_time
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
 from liverecall.settings import HOUR, SECOND
+from tests.harness.deployment import Deployment, wait_for
 
 _EVENTS = 100_000
 _AT_ONCE = 2000  # sessions under way, in the made-up loads
@@ -41,28 +41,28 @@ class Bench:
         partitions: int = 8,
         standbys: int = 1,
     ) -> Figures:
-        with Rig(self.broker, self.folder / "rig", models, partitions=partitions) as rig:
-            rig.create(rig.kafka.clicks_topic, rig.kafka.recalls_topic)
-            load.seed_changelog(rig, users)
+        with Deployment(self.broker, self.folder / "rig", models, partitions=partitions) as deployment:
+            deployment.create(deployment.kafka.clicks_topic, deployment.kafka.recalls_topic)
+            load.seed_changelog(deployment, users)
             began, flags = time.perf_counter(), ("--publish=every", "--session-timeout=10s", f"--standbys={standbys}")
-            services = [rig.worker(*flags, state=f"state-{n}") for n in range(workers)]
+            services = [deployment.worker(*flags, state=f"state-{n}") for n in range(workers)]
             wait_for(lambda: all(one.metric("partitions") == partitions / workers for one in services), 1800)
             figures = {"start and restore, s": time.perf_counter() - began}
             for process in (psutil.Process(service.process.pid) for service in services):
                 wait_for(lambda: process.cpu_percent(1) < 20, 600, "RocksDB's compactions")  # noqa: B023
-            run = Run(rig, services, load.events)
+            run = Run(deployment, services, load.events)
             run.cost("backlog", len(load.events))
             figures |= run.finish() | {"state MB": services[0].metric("state_bytes") / 1e6}
             lists = [service.metric("lists_total") for service in services]
             figures["the busiest worker's share, %"] = 100 * max(lists) / sum(lists)
-            figures["agreement with exact search, %"] = 100 * agreement_with_exact_search(rig, load)
-        shutil.rmtree(rig.folder)
+            figures["agreement with exact search, %"] = 100 * agreement_with_exact_search(deployment, load)
+        shutil.rmtree(deployment.folder)
         return figures
 
 
 @contextmanager
 def bench() -> Iterator[Bench]:
-    tune(threads=1)
+    configure_threads(threads=1)
     with TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
         yield Bench(broker.address, Path(folder))
 
@@ -88,13 +88,15 @@ def main() -> None:
 def items(models: Path, sizes: str) -> None:
     """On generated catalogues."""
     results = {}
-    with bench() as rig:
+    with bench() as deployment:
         for size in map(int, sizes.split(",")):
             if not (store := models / str(size)).exists():
-                Market(size).train(store)
-            load = Workload((market := Market(size, seed=1)).events(_EVENTS, LAUNCH, HOUR))
-            figures = rig.measure(store, load)
-            results[f"{size:,} items"] = figures | market.time_trainer(shutil.copytree(store, rig.folder / str(size)))
+                SyntheticShop(size).train(store)
+            load = Workload((shop := SyntheticShop(size, seed=1)).events(_EVENTS, LAUNCH, HOUR))
+            figures = deployment.measure(store, load)
+            results[f"{size:,} items"] = figures | shop.time_trainer(
+                shutil.copytree(store, deployment.folder / str(size))
+            )
     show(results)
 
 
@@ -109,15 +111,15 @@ def users(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, 
     log = Log(logs, LogSettings.model_validate({"user_attribute": user_attribute}))
     load = Workload.of(log, parse_time(since), _EVENTS)
     clicks = [event.click for event in load.events]
-    with bench() as rig:
+    with bench() as deployment:
         runs = {
-            "300k-users": lambda: rig.measure(models, load, users=300_000),
-            "5M-users": lambda: rig.measure(models, load, users=5_000_000),
-            "two-workers": lambda: rig.measure(models, load, users=300_000, workers=2),
-            "no-standby": lambda: rig.measure(models, load, users=300_000, workers=2, standbys=0),
+            "300k-users": lambda: deployment.measure(models, load, users=300_000),
+            "5M-users": lambda: deployment.measure(models, load, users=5_000_000),
+            "two-workers": lambda: deployment.measure(models, load, users=300_000, workers=2),
+            "no-standby": lambda: deployment.measure(models, load, users=300_000, workers=2, standbys=0),
             # With more partitions, a batch would hold many clicks of each user, and long sessions would look cheap.
-            "3-clicks": lambda: rig.measure(models, sessions_of(3, clicks), partitions=1),
-            "50-clicks": lambda: rig.measure(models, sessions_of(50, clicks), partitions=1),
+            "3-clicks": lambda: deployment.measure(models, sessions_of(3, clicks), partitions=1),
+            "50-clicks": lambda: deployment.measure(models, sessions_of(50, clicks), partitions=1),
         }
         show({case: runs[case]() for case in cases.split(",")})
 

@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 import click
 import psutil
 
-from bench.rig import Rig
 from liverecall.cli.broker import Broker
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
+from tests.harness.deployment import Deployment
 
 
 @click.command()
@@ -22,19 +22,19 @@ def main(logs: tuple[str, ...], models: Path, user_attribute: str, flags: tuple[
     with (
         TemporaryDirectory() as folder,
         Broker(Path(folder, "kafka")) as broker,
-        Rig(broker.address, Path(folder), models, partitions=8) as rig,
+        Deployment(broker.address, Path(folder), models, partitions=8) as deployment,
     ):
-        worker, sent, tenths = rig.worker("--session-timeout=10s", *flags).ready(300), 0, 1
+        worker, sent, tenths = deployment.worker("--session-timeout=10s", *flags).ready(300), 0, 1
         for events in log.batches():
-            rig.pour(events)
+            deployment.send_backlog(events)
             sent += len(events)
             if sent * 10 >= tenths * log.count:
-                rig.drain(900)
+                deployment.drain(900)
                 tenths += 1
                 print(f"{sent:>10,} events: {psutil.Process(worker.process.pid).memory_info().rss / 1e6:,.0f} MB")
         print(f"{worker.metric('events_total'):,.0f} events accounted for")
         assert worker.stop() == 0
-        sizes = [len(record) for record in rig.newest(rig.changelog).values()]
+        sizes = [len(record) for record in deployment.newest(deployment.changelog).values()]
         disk = sum(path.stat().st_size for path in Path(folder, "state").rglob("*.sst"))
     print(f"{len(sizes):,} users: {sum(sizes) / len(sizes):.0f} B a record, {disk / len(sizes):.0f} B each on disk")
 

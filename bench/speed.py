@@ -13,33 +13,39 @@ import click
 import psutil
 
 from bench.measure import Run, show
-from bench.rig import Rig, Service
 from bench.workload import Swapper, Workload
 from liverecall.cli.broker import Broker
 from liverecall.events.event import parse_time
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
-from liverecall.model.catalogue import USER
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
+from liverecall.model.vocabulary import USER
+from tests.harness.deployment import Deployment, Service
 
 _IDLE_RATE = 20
 
 
 @contextmanager
-def started(name: str, rig: Rig, load: Workload, flags: tuple[str, ...]) -> Iterator[psutil.Process | Service]:
-    rig.create(rig.kafka.clicks_topic, rig.kafka.recalls_topic)
+def started(
+    name: str, deployment: Deployment, load: Workload, flags: tuple[str, ...]
+) -> Iterator[psutil.Process | Service]:
+    deployment.create(deployment.kafka.clicks_topic, deployment.kafka.recalls_topic)
     if name.startswith("liverecall"):
-        load.seed_changelog(rig)
-        yield rig.worker("--publish=every", "--session-timeout=10s", *flags).ready(600)
+        load.seed_changelog(deployment)
+        yield deployment.worker("--publish=every", "--session-timeout=10s", *flags).ready(600)
         return
-    tokens = ModelStore(rig.models).require().weights.network.catalogue.find_tokens
+    tokens = ModelStore(deployment.models).require().weights.network.vocabularies.find_tokens
     earlier = {}
     for user, history in load.earlier.items():
         clicks = [[c.time, c.item, c.session, tokens(USER, c.profile)] for c in history.clicks]
         earlier[user] = {"long": clicks[: history.start], "session": clicks[history.start :]}
-    (rig.folder / "earlier.json").write_text(json.dumps(earlier))
-    paths = {"models": rig.models, "state": rig.folder / "state", "earlier": rig.folder / "earlier.json"}
-    environment = os.environ | {"PEER": json.dumps(rig.settings | paths, default=str)}
+    (deployment.folder / "earlier.json").write_text(json.dumps(earlier))
+    paths = {
+        "models": deployment.models,
+        "state": deployment.folder / "state",
+        "earlier": deployment.folder / "earlier.json",
+    }
+    environment = os.environ | {"PEER": json.dumps(deployment.settings | paths, default=str)}
     with subprocess.Popen([sys.executable, "-m", f"bench.peers.{name}"], env=environment) as peer:
         try:
             yield psutil.Process(peer.pid)
@@ -79,10 +85,10 @@ def main(
             folder = Path(temporary, name)
             swapper = Swapper(models, folder / "models")
             with (
-                Rig(broker.address, folder, partitions=8) as rig,
-                started(name, rig, load, rule if "+rules" in name else ()) as app,
+                Deployment(broker.address, folder, partitions=8) as deployment,
+                started(name, deployment, load, rule if "+rules" in name else ()) as app,
             ):
-                run = Run(rig, [app], load.events)
+                run = Run(deployment, [app], load.events)
                 run.cost("backlog", events)
                 run.cost("with swaps", events, swapper)
                 if latency:

@@ -28,7 +28,7 @@ COSTS = {"evaluate": ["train_cpu_seconds", "step_microseconds"], "replay": ["ser
 
 
 @click.command()
-@click.argument("command", type=click.Choice(list(COLUMNS)))
+@click.argument("command", type=click.BaselineParams(list(COLUMNS)))
 @click.argument("arguments", nargs=-1)
 @click.option("--rows", default=",".join([*TOWERS, "lsmnet-l", "lsmnet-g"]))
 @click.option("--out", type=Path, required=True)

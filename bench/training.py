@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 import click
 import polars as pl
 
-from liverecall.events.history import Rules
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
+from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings, LogSettings
-from liverecall.replay.leave_one_out import sequences
+from liverecall.replay.leave_one_out import user_events
 
 
 @click.command(help=__doc__)
@@ -33,7 +33,7 @@ def main(log: str, arguments: tuple[str, ...], rectools: str, length: int, goal:
         line = [sys.executable, "-m", "liverecall", "evaluate", log, *arguments, f"--out={folder}"]
         subprocess.run(line, check=True, stdout=sys.stderr)
         ours = json.loads(Path(folder, "metrics.json").read_text())["hybrid"]
-        users = sequences(Log([log], LogSettings()), Rules(HistorySettings()), min_events=5)
+        users = user_events(Log([log], LogSettings()), HistoryPolicy(HistorySettings()), min_events=5)
         rows = [(event.user, event.click.item) for mine in users.values() for event in mine]
         pl.DataFrame(rows, ["user_id", "item_id"], orient="row").write_csv(split := Path(folder, "clicks.csv"))
         peer = [rectools, "-I", Path(__file__).parent / "peers" / "sasrec.py", split, str(length)]

@@ -13,15 +13,15 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from bench.rig import LINGER_MS, Rig, wait_for
-from liverecall.events import ledger
+from liverecall.events import history_store
 from liverecall.events.event import Event
-from liverecall.events.history import UNCHANGED, History, Rules
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
+from liverecall.events.history import UNCHANGED, History, HistoryPolicy
 from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import encode_event
-from liverecall.model.store import ModelStore
-from liverecall.stream.placement import homes
+from liverecall.model.store.model_store import ModelStore
+from liverecall.topics.partitioner import partition_of
+from tests.harness.deployment import LINGER_MS, Deployment, wait_for
 
 
 @dataclass
@@ -31,27 +31,27 @@ class Workload:
 
     @staticmethod
     def of(log: Log, since: int, count: int) -> "Workload":
-        rules = Rules(HistorySettings())
+        policy = HistoryPolicy(HistorySettings())
         events = list(islice(chain.from_iterable(log.batches(since)), count))
         earlier = {event.user: History.decode(None) for event in events}
-        for event in chain.from_iterable(log.batches(since - rules.window, since)):
+        for event in chain.from_iterable(log.batches(since - policy.window, since)):
             if event.user in earlier:
-                rules.apply(earlier[event.user], event)
+                policy.apply(earlier[event.user], event)
         trial = {user: History.decode(history.encode()) for user, history in earlier.items()}
-        events = [event for event in events if rules.apply(trial[event.user], event) not in UNCHANGED]
+        events = [event for event in events if policy.apply(trial[event.user], event) not in UNCHANGED]
         return Workload(events, {user: history for user, history in earlier.items() if history.clicks})
 
-    def seed_changelog(self, rig: Rig, users: int = 0) -> None:
+    def seed_changelog(self, deployment: Deployment, users: int = 0) -> None:
         """Store the earlier histories, and copies of them under neighbouring ids until there are `users`."""
-        rig.create(rig.kafka.clicks_topic, rig.changelog)
+        deployment.create(deployment.kafka.clicks_topic, deployment.changelog)
         records = [history.encode() for history in self.earlier.values()]
         for done in range(0, max(users, len(records)), max(len(records), 1)):
             names = [f"{user}-{done}" if done else user for user in self.earlier][: users - done if done else None]
-            places = homes((user.encode() for user in names), rig.kafka.partitions)
-            keyed = sorted(zip(places, map(ledger.user_key, names), records), key=itemgetter(0))
+            places = partition_of((user.encode() for user in names), deployment.kafka.partitions)
+            keyed = sorted(zip(places, map(history_store.user_key, names), records), key=itemgetter(0))
             for place, entries in groupby(keyed, itemgetter(0)):
-                rig.send_raw((entry[1:] for entry in entries), rig.changelog, wait=False, partition=place)
-        rig.send_raw([])
+                deployment.send_raw((entry[1:] for entry in entries), deployment.changelog, wait=False, partition=place)
+        deployment.send_raw([])
 
 
 class Swapper:
@@ -69,24 +69,27 @@ class Swapper:
         return self._store._point(f"w{self._swaps % 2 + 1:06}", self._pointer.refresh).name
 
 
-class _Cause(Struct):
+class _Trigger(Struct):
     timestamp: int
 
 
-class _Heard(Struct):
+class _Received(Struct):
     user_id: str
     model_version: str
-    event: _Cause
+    event: _Trigger
 
 
 class Listener(threading.Thread):
     """Counts lists as they come. While `timing`, notes when each came and from which version."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, deployment: Deployment) -> None:
         super().__init__(daemon=True)
-        self._consumer, self._decode = (rig.consumer(rig.kafka.recalls_topic), msgspec.json.Decoder(_Heard).decode)
+        self._consumer, self._decode = (
+            deployment.consumer(deployment.kafka.recalls_topic),
+            msgspec.json.Decoder(_Received).decode,
+        )
         self.count, self.timing, self.listening = 0, False, True
-        self.heard: dict[tuple[str, int], tuple[float, str]] = {}
+        self.received: dict[tuple[str, int], tuple[float, str]] = {}
         self.start()
 
     def run(self) -> None:
@@ -97,8 +100,8 @@ class Listener(threading.Thread):
                 [first, *self._consumer.consume(10_000, 0)] if first is not None else [],
             )
             values = [message.value() for message in messages if not message.error()]
-            for heard in map(self._decode, values if self.timing else ()):
-                self.heard[heard.user_id, heard.event.timestamp] = (now, heard.model_version)
+            for received in map(self._decode, values if self.timing else ()):
+                self.received[received.user_id, received.event.timestamp] = (now, received.model_version)
             self.count += len(values)
         self._consumer.close()
 
@@ -107,7 +110,11 @@ class Listener(threading.Thread):
 
 
 def open_loop(
-    rig: Rig, listener: Listener, events: list[Event], rate: float, each_second: Callable[[int], object] | None = None
+    deployment: Deployment,
+    listener: Listener,
+    events: list[Event],
+    rate: float,
+    each_second: Callable[[int], object] | None = None,
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Send on a Poisson schedule, whatever comes back. Each event's due time, latency and model version."""
     messages = [(event.user.encode(), encode_event(event)) for event in events]
@@ -118,11 +125,11 @@ def open_loop(
     while sent < len(events):
         time.sleep(max(due[sent] - time.perf_counter(), linger_ms / 10_000))
         ready = max(int(np.searchsorted(due, time.perf_counter())), sent + 1)
-        rig.send_raw(messages[sent:ready], wait=False, linger_ms=linger_ms)
+        deployment.send_raw(messages[sent:ready], wait=False, linger_ms=linger_ms)
         sent = ready
         if each_second and int(due[sent - 1] - due[0]) > second:
             each_second(second := second + 1)
     listener.wait(target)
     listener.timing = False
-    heard = [listener.heard[event.user, event.click.time] for event in events]
-    return due, np.array([moment for moment, _ in heard]) - due, [version for _, version in heard]
+    received = [listener.received[event.user, event.click.time] for event in events]
+    return due, np.array([moment for moment, _ in received]) - due, [version for _, version in received]

@@ -10,20 +10,20 @@ from tempfile import TemporaryDirectory
 
 from liverecall.cli import terminal
 from liverecall.cli.broker import KAFKA, Broker
+from liverecall.cli.demo_backends import Backend, KafkaBackend, LocalBackend
 from liverecall.cli.shop import Shop
-from liverecall.cli.stages import KafkaStage, LocalStage, Stage
 from liverecall.errors import BrokerError, InputFileError
 from liverecall.events.attributes import Attributes, pack, unpack
-from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import Click, Event
-from liverecall.events.history import Rules
-from liverecall.events.log import Log
+from liverecall.events.files.descriptions import Descriptions
+from liverecall.events.files.log import Log
+from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import Recall
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
 from liverecall.settings import SECOND
-from liverecall.stream.clients import now_ms
-from liverecall.trainer.learner import Recipe
+from liverecall.topics.clients import now_ms
+from liverecall.trainer.learner import TrainingConfig
 from liverecall.trainer.settings import TrainingSettings
 from liverecall.trainer.train import train
 
@@ -33,7 +33,7 @@ _SHOWN = 5
 
 
 @dataclass
-class Story:
+class Scenario:
     about: str
     past: list[Event]  # to train on
     items: Descriptions
@@ -42,17 +42,17 @@ class Story:
     new_item: tuple[str, Attributes]
 
 
-def shop_story(shop: Shop) -> Story:
+def shop_scenario(shop: Shop) -> Scenario:
     past = shop.events(2500, until=now_ms() - 60 * SECOND)
-    visit = [*shop.shelves["running", "Cedar"][:3], *shop.shelves["coffee", "Cedar"][:3]]
+    visit = [*shop.items_by["running", "Cedar"][:3], *shop.items_by["coffee", "Cedar"][:3]]
     about = f"A generated shop: {len(shop.attributes)} items and {len(past):,} clicks, none of them real."
     new_item = (_NEW_ITEM, pack({"category": "coffee", "brand": "Juniper"}))
-    return Story(about, past, Descriptions(shop.attributes), Descriptions(), visit, new_item)
+    return Scenario(about, past, Descriptions(shop.attributes), Descriptions(), visit, new_item)
 
 
-def story_of(log: Log, items: Descriptions, users: Descriptions) -> Story:
+def scenario_of(log: Log, items: Descriptions, users: Descriptions) -> Scenario:
     """The shopper retraces the last clicks of the two users who were active most recently."""
-    since, counts = log.time_at(max(log.count - _MOST_EVENTS, 0)), Rules(HistorySettings()).counts
+    since, counts = log.time_at(max(log.count - _MOST_EVENTS, 0)), HistoryPolicy(HistorySettings()).counts
     past = [
         event for event in chain.from_iterable(log.batches(since, log.traffic_ends() + 1)) if counts(event.click.type)
     ]
@@ -64,12 +64,12 @@ def story_of(log: Log, items: Descriptions, users: Descriptions) -> Story:
     clicks = [click for trail in sorted(trails.values(), key=lambda trail: len(trail) < 3)[:2] for click in trail[-3:]]
     new_item = ("a-new-item", items.attributes.get(clicks[-1].item) or clicks[-1].attributes)
     about = f"Your log's newest {len(past):,} clicks."
-    return Story(about, past, items, users, [click.item for click in clicks], new_item)
+    return Scenario(about, past, items, users, [click.item for click in clicks], new_item)
 
 
-def run(story: Story) -> None:
+def run(scenario: Scenario) -> None:
     say = terminal.out.print
-    say(story.about, style="bold")
+    say(scenario.about, style="bold")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="liverecall-demo-")))
         broker = None
@@ -79,27 +79,33 @@ def run(story: Story) -> None:
             say(f"Apache Kafka {KAFKA} is listening on {broker.address}.")
         except BrokerError as error:
             say(f"{error}. Running the same engine in this process instead.", soft_wrap=True)
-        recipe = Recipe(training=TrainingSettings(epochs=4, budget=250_000))
+        config = TrainingConfig(training=TrainingSettings(epochs=4, budget=250_000))
         with terminal.progress() as progress:
             store = ModelStore(folder / "models")
-            version = train(store, recipe, [story.past], len(story.past), story.items, story.users, progress)
-        catalogue = version.weights.network.catalogue
-        labels = {item: _label(attributes) for item, attributes in zip(catalogue.items.names, catalogue.attributes)}
-        labels[story.new_item[0]] = _label(story.new_item[1])
-        stage: Stage = KafkaStage(stack, broker, folder) if broker else LocalStage(folder, story.users.attributes)
-        clock = story.past[-1].click.time + SECOND
+            version = train(
+                store, config, [scenario.past], len(scenario.past), scenario.items, scenario.users, progress
+            )
+        vocabularies = version.weights.network.vocabularies
+        labels = {
+            item: _label(attributes) for item, attributes in zip(vocabularies.items.names, vocabularies.attributes)
+        }
+        labels[scenario.new_item[0]] = _label(scenario.new_item[1])
+        backend: Backend = (
+            KafkaBackend(stack, broker, folder) if broker else LocalBackend(folder, scenario.users.attributes)
+        )
+        clock = scenario.past[-1].click.time + SECOND
         with terminal.err.status("Starting a worker and a trainer"):
-            stage.click([Event("first-visitor", Click(clock, story.visit[0]))])
-        _follow(stage, story, labels, clock)
+            backend.click([Event("first-visitor", Click(clock, scenario.visit[0]))])
+        _follow(backend, scenario, labels, clock)
     say("\nDone; everything is stopped. Next: liverecall replay YOUR_LOG --out report", style="bold")
 
 
-def _follow(stage: Stage, story: Story, labels: dict[str, str], clock: int) -> None:
-    say, (new_item, attributes) = terminal.out.print, story.new_item
-    for item in story.visit:
+def _follow(backend: Backend, scenario: Scenario, labels: dict[str, str], clock: int) -> None:
+    say, (new_item, attributes) = terminal.out.print, scenario.new_item
+    for item in scenario.visit:
         clock += 10 * SECOND
         began = time.perf_counter()
-        recall = stage.click([Event(_SHOPPER, Click(clock, item))])
+        recall = backend.click([Event(_SHOPPER, Click(clock, item))])
         took = (time.perf_counter() - began) * 1000
         say(terminal.printable(f"\nThe shopper clicks {_named(item, labels)}. {took:.0f} ms later:"), style="bold")
         _show(recall, labels)
@@ -109,7 +115,7 @@ def _follow(stage: Stage, story: Story, labels: dict[str, str], clock: int) -> N
     for wave in range(60):
         clock += SECOND
         crowd = [Event(f"visitor-{wave}-{n}", Click(clock, new_item, attributes=attributes)) for n in range(25)]
-        recall = stage.click([*crowd, Event(_SHOPPER, Click(clock, story.visit[-1]))])
+        recall = backend.click([*crowd, Event(_SHOPPER, Click(clock, scenario.visit[-1]))])
         if new_item in recall.item_ids[:_SHOWN]:
             break
         time.sleep(0.5)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from liverecall.cli.terminal import printable, table
-from liverecall.events.event import spell_time
-from liverecall.stream.explain import Explanation
+from liverecall.engine.explain import Explanation
+from liverecall.events.event import format_time
 
 _MOST = 12  # values shown of a set
 
@@ -14,7 +14,7 @@ _MOST = 12  # values shown of a set
 def render(why: Explanation) -> RenderableType:
     history = why.history
     session = (
-        (spell_time(click.time), click.item, click.type or "click", _inline(click.attributes))
+        (format_time(click.time), click.item, click.type or "click", _inline(click.attributes))
         for click in history.clicks[history.start :]
     )
     sets = ((name, _some(values, _MOST)) for name, values in history.attribute_sets().items())

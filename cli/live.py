@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING
 import click
 
 from liverecall.cli import process, terminal
-from liverecall.cli.offline import FOLDER, LEARNING, models_option, read_described, read_log, read_time, recipe
+from liverecall.cli.offline import FOLDER, LEARNING, models_option, read_described, read_log, read_time, training_config
 from liverecall.cli.options import Chosen, GroupedCommand, option, settings
+from liverecall.engine.settings import EngineSettings
 from liverecall.errors import SettingsError
 from liverecall.events.settings import EventSettings, HistorySettings, LogSettings
 from liverecall.model.settings import ListSettings
-from liverecall.settings import counted
-from liverecall.stream.settings import EngineSettings, KafkaSettings, MonitoringSettings, WorkerSettings
+from liverecall.settings import MonitoringSettings, counted
+from liverecall.stream.settings import WorkerSettings
+from liverecall.topics.settings import KafkaSettings
 
 if TYPE_CHECKING:
     from liverecall.events.event import Event
@@ -32,8 +34,8 @@ _SERVICE = (KafkaSettings, EventSettings, MonitoringSettings)
 def worker(chosen: Chosen, models: Path, state: Path) -> None:
     """Turn clicks into lists."""
     terminal.start_logging(chosen(MonitoringSettings).log_format)
-    signal.signal(signal.SIGTERM, lambda *_: process.leave(0))  # until there is something to drain
-    process.tune(threads=1)
+    signal.signal(signal.SIGTERM, lambda *_: process.exit_now(0))  # until there is something to drain
+    process.configure_threads(threads=1)
     import asyncio
 
     from liverecall.stream.faust_app import serve
@@ -54,17 +56,17 @@ def worker(chosen: Chosen, models: Path, state: Path) -> None:
 def trainer(chosen: Chosen, models: Path) -> None:
     """Keep the weights and the item index fresh."""
     terminal.start_logging(chosen(MonitoringSettings).log_format)
-    signal.signal(signal.SIGTERM, lambda *_: process.leave(0))
-    process.tune(process.training_threads())
-    from liverecall.model.store import ModelStore
+    signal.signal(signal.SIGTERM, lambda *_: process.exit_now(0))
+    process.configure_threads(process.training_threads())
+    from liverecall.model.store.model_store import ModelStore
     from liverecall.trainer.service import Trainer, TrainerMetrics
 
     metrics = TrainerMetrics()
     metrics.serve(chosen(MonitoringSettings))
     parts = (chosen(KafkaSettings), chosen(EventSettings), chosen(ListSettings))
-    service = Trainer(ModelStore(models), recipe(chosen), *parts, metrics)
+    service = Trainer(ModelStore(models), training_config(chosen), *parts, metrics)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: service.stopping.set() if metrics.ready else process.leave(0))
+        signal.signal(number, lambda *_: service.stopping.set() if metrics.ready else process.exit_now(0))
     service.run()
 
 
@@ -81,7 +83,7 @@ def trainer(chosen: Chosen, models: Path) -> None:
 def produce(chosen: Chosen, logs: tuple[str, ...], speed: float | None, since: str | None, until: str | None) -> None:
     """Send log files to the clicks topic, and --items and --users to theirs."""
     from liverecall.events.wire import encode_description, encode_event
-    from liverecall.stream.bulk import send_all
+    from liverecall.topics.bulk import send_all
 
     kafka, files = chosen(KafkaSettings), chosen(LogSettings)
     if not (logs or files.items or files.users):
@@ -126,14 +128,14 @@ def paced_by(speed: float, batches: Iterable[list["Event"]]) -> Iterator[list["E
 def subscribe(chosen: Chosen, user: str | None, from_start: bool, follow: bool) -> None:
     """Print lists as JSON lines."""
     from liverecall.events.wire import Recall, encode
-    from liverecall.stream import cluster
-    from liverecall.stream.clients import Follower, now_ms
+    from liverecall.topics import cluster
+    from liverecall.topics.clients import TopicReader, now_ms
 
     kafka, key = chosen(KafkaSettings), user.encode() if user else None
     topic = cluster.ensure_topics(kafka, [kafka.recalls_topic])[kafka.recalls_topic]
     with (
-        cluster.talking(kafka),
-        closing(Follower(kafka, topic, since=0 if from_start else now_ms(), key=key)) as lists,
+        cluster.kafka_errors(kafka),
+        closing(TopicReader(kafka, topic, since=0 if from_start else now_ms(), key=key)) as lists,
         suppress(KeyboardInterrupt),
     ):
         while follow or not lists.caught_up:

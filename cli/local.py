@@ -40,7 +40,9 @@ def broker(port: int, folder: Path) -> None:
 def demo(chosen: Chosen, logs: tuple[str, ...]) -> None:
     """Show the whole system live, on a generated shop or on your LOG."""
     _unwind_on_signals()
-    process.tune(process.training_threads())
+    process.configure_threads(process.training_threads())
     from liverecall.cli import demo, shop
 
-    demo.run(demo.story_of(read_log(chosen, logs), *read_described(chosen)) if logs else demo.shop_story(shop.Shop()))
+    demo.run(
+        demo.scenario_of(read_log(chosen, logs), *read_described(chosen)) if logs else demo.shop_scenario(shop.Shop())
+    )

@@ -6,7 +6,7 @@ import logging
 import click
 
 from liverecall.cli import live, local, offline, versions
-from liverecall.cli.process import leave
+from liverecall.cli.process import exit_now
 from liverecall.cli.terminal import printable, start_logging
 from liverecall.errors import LiverecallError
 
@@ -32,9 +32,9 @@ def main() -> None:
     try:
         cli(prog_name="liverecall")
     except SystemExit as stop:
-        leave(int(stop.code or 0))
+        exit_now(int(stop.code or 0))
     except (LiverecallError, OSError) as error:
         logging.getLogger("liverecall").error("%s", printable(error))
     except Exception:
         logging.getLogger("liverecall").exception("Stopping on an unexpected error")
-    leave(1)
+    exit_now(1)

@@ -14,10 +14,10 @@ from liverecall.model.settings import ListSettings, TowerSettings
 from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
 
 if TYPE_CHECKING:
-    from liverecall.events.descriptions import Descriptions
-    from liverecall.events.log import Log
-    from liverecall.replay.findings import Findings
-    from liverecall.trainer.learner import Recipe
+    from liverecall.events.files.descriptions import Descriptions
+    from liverecall.events.files.log import Log
+    from liverecall.replay.results import Results
+    from liverecall.trainer.learner import TrainingConfig
 
 LEARNING = (HistorySettings, TowerSettings, TrainingSettings, ScheduleSettings)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -30,15 +30,15 @@ _towers_option = option(
 )
 
 
-def recipe(chosen: Chosen, **tower: object) -> "Recipe":
-    from liverecall.trainer.learner import Recipe
+def training_config(chosen: Chosen, **tower: object) -> "TrainingConfig":
+    from liverecall.trainer.learner import TrainingConfig
 
     shape = chosen(TowerSettings, **tower)
-    return Recipe(chosen(HistorySettings), shape, chosen(TrainingSettings), chosen(ScheduleSettings))
+    return TrainingConfig(chosen(HistorySettings), shape, chosen(TrainingSettings), chosen(ScheduleSettings))
 
 
 def read_described(chosen: Chosen) -> tuple["Descriptions", "Descriptions"]:
-    from liverecall.events.descriptions import read_descriptions
+    from liverecall.events.files.descriptions import read_descriptions
 
     files = chosen(LogSettings)
     items, users = (read_descriptions(files.items, "item_id", files), read_descriptions(files.users, "user_id", files))
@@ -47,10 +47,10 @@ def read_described(chosen: Chosen) -> tuple["Descriptions", "Descriptions"]:
 
 
 def read_log(chosen: Chosen, logs: tuple[str, ...]) -> "Log":
-    from liverecall.events.log import Log
+    from liverecall.events.files.log import Log
 
     log = Log(logs, chosen(LogSettings))
-    terminal.note(*log.describe())
+    terminal.note(*log.summary())
     return log
 
 
@@ -74,19 +74,24 @@ def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None
     end = read_time("--until", until, log.traffic_ends() + 1)
     if not until and (stragglers := log.count_between(end, log.last + 1)):
         terminal.note(f"  left out: {stragglers:,} stragglers after the steady traffic ends; --until includes them")
-    process.tune(process.training_threads())
-    from liverecall.model.store import ModelStore
+    process.configure_threads(process.training_threads())
+    from liverecall.model.store.model_store import ModelStore
     from liverecall.trainer.fit import horizon
     from liverecall.trainer.train import train
 
-    store, start = ModelStore(models), horizon(log, end, recipe(chosen))
+    store, start = ModelStore(models), horizon(log, end, training_config(chosen))
     with terminal.progress() as progress:
         version = train(
-            store, recipe(chosen), log.batches(start, end), log.count_between(start, end), items, users, progress
+            store,
+            training_config(chosen),
+            log.batches(start, end),
+            log.count_between(start, end),
+            items,
+            users,
+            progress,
         )
-    click.echo(
-        f"Published {version.weights.name} with {len(version.weights.network.catalogue.items.rows):,} items to {models}"
-    )
+    count = len(version.weights.network.vocabularies.items.rows)
+    click.echo(f"Published {version.weights.name} with {count:,} items to {models}")
     if store.pinned:
         terminal.note("A rollback is in force: run `liverecall models release` to serve these weights.")
 
@@ -112,15 +117,18 @@ def replay(
     log, (items, users) = read_log(chosen, logs), read_described(chosen)
     start = read_time("--test-from", test_from, 0) if test_from else log.time_at(log.count * 9 // 10)
     end = read_time("--test-until", test_until, log.last + 1)
-    process.tune(process.training_threads())
+    process.configure_threads(process.training_threads())
+    from liverecall.replay.data import EvaluationData
     from liverecall.replay.in_time_order import replay
-    from liverecall.replay.study import Study
 
-    study, recipes = Study(log, start, end, items, users, chosen(ListSettings)), _recipes(chosen, tower)
+    data, configs = (
+        EvaluationData(log, start, end, items, users, chosen(ListSettings)),
+        _training_configs(chosen, tower),
+    )
     out.mkdir(parents=True, exist_ok=True)
     with terminal.progress() as progress, recalls.open("wb") if recalls else nullcontext() as lists:
-        findings = replay(study, recipes, progress, lists)
-    _show(findings, out)
+        results = replay(data, configs, progress, lists)
+    _show(results, out)
 
 
 @click.command(cls=GroupedCommand)
@@ -132,26 +140,26 @@ def replay(
 def evaluate(chosen: Chosen, logs: tuple[str, ...], out: Path, min_events: int, tower: tuple[str, ...]) -> None:
     """Evaluate by the papers' leave-one-out protocol."""
     log, (items, users) = read_log(chosen, logs), read_described(chosen)
-    process.tune(process.training_threads())
+    process.configure_threads(process.training_threads())
     from liverecall.replay.leave_one_out import evaluate
 
-    recipes = _recipes(chosen, tower)
+    configs = _training_configs(chosen, tower)
     out.mkdir(parents=True, exist_ok=True)
     with terminal.progress() as progress:
-        findings = evaluate(log, recipes, items, users, min_events, progress)
-    _show(findings, out)
+        results = evaluate(log, configs, items, users, min_events, progress)
+    _show(results, out)
 
 
-def _recipes(chosen: Chosen, towers: tuple[str, ...]) -> list["Recipe"]:
-    return [recipe(chosen, tower=name.strip()) for name in dict.fromkeys(",".join(towers).lower().split(","))]
+def _training_configs(chosen: Chosen, towers: tuple[str, ...]) -> list["TrainingConfig"]:
+    return [training_config(chosen, tower=name.strip()) for name in dict.fromkeys(",".join(towers).lower().split(","))]
 
 
-def _show(findings: "Findings", out: Path) -> None:
+def _show(results: "Results", out: Path) -> None:
     from liverecall.replay import report
 
-    report.write(findings, out)
+    report.write(results, out)
     shown = ("hr@10", "hr@20", "hr@50", "hr@100", "ndcg@10", "ndcg@20", "mrr@20")
-    rows = ([name, *(f"{mine[metric].mean:.4f}" for metric in shown)] for name, mine in findings.figures.items())
-    click.echo(f"\n{findings.about[-1]}\n")
+    rows = ([name, *(f"{mine[metric].mean:.4f}" for metric in shown)] for name, mine in results.figures.items())
+    click.echo(f"\n{results.about[-1]}\n")
     terminal.out.print(terminal.table(None, ["", *map(str.upper, shown)], rows))
-    click.echo("\n".join(["", *(words for _, words in findings.verdicts()), f"Report: {out / 'report.html'}"]))
+    click.echo("\n".join(["", *(words for _, words in results.verdicts()), f"Report: {out / 'report.html'}"]))

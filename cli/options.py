@@ -13,11 +13,13 @@ import click
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from liverecall.engine.settings import EngineSettings
 from liverecall.errors import SettingsError
 from liverecall.events.settings import EventSettings, HistorySettings, LogSettings
 from liverecall.model.settings import ListSettings, TowerSettings
-from liverecall.settings import Settings
-from liverecall.stream.settings import EngineSettings, KafkaSettings, MonitoringSettings, WorkerSettings
+from liverecall.settings import MonitoringSettings, Settings
+from liverecall.stream.settings import WorkerSettings
+from liverecall.topics.settings import KafkaSettings
 from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
 
 PREFIX = "LIVERECALL_"
@@ -79,7 +81,7 @@ class GroupedCommand(click.Command):
                 formatter.write_dl(sections[title])
 
 
-def spell_default(field: FieldInfo) -> str:
+def format_default(field: FieldInfo) -> str:
     default = field.default
     if isinstance(default, tuple):
         return ", ".join(default)
@@ -112,7 +114,7 @@ def settings(*groups: type[Settings], without: Iterable[str] = ()) -> Callable[[
 
 
 def _option(name: str, group: type[Settings], field: FieldInfo) -> Callable[[Any], Any]:
-    flag, kind, default = "--" + name.replace("_", "-"), field.annotation, spell_default(field)
+    flag, kind, default = "--" + name.replace("_", "-"), field.annotation, format_default(field)
     details: dict[str, Any] = {"metavar": "|".join(get_args(kind)) if get_origin(kind) is Literal else "VALUE"}
     if kind is bool:
         flag, details = f"{flag}/--no-{flag[2:]}", {"default": None}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 
-def tune(threads: int | None = None) -> None:
+def configure_threads(threads: int | None = None) -> None:
     """Call before the work starts. Small batches gain nothing from threads, and lose by their spinning."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -26,7 +26,7 @@ def training_threads() -> int:
     return int(os.environ.get("OMP_NUM_THREADS") or min(max((os.cpu_count() or 1) // 2, 1), 4))
 
 
-def leave(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """Exit without waiting for the libraries' background threads."""
     atexit._run_exitfuncs()  # temporary folders and log handlers
     with suppress(BrokenPipeError):

@@ -29,11 +29,11 @@ class Shop:
         self._random = random.Random(seed)
         self.categories, self.brands = list(_GOODS), _BRANDS
         self.attributes: dict[str, str] = {}
-        self.shelves: dict[tuple[str, str], list[str]] = {}
+        self.items_by: dict[tuple[str, str], list[str]] = {}
         for category, brand, grade in product(_GOODS, _BRANDS, _GRADES):
             for good in _GOODS[category]:
                 self.attributes[item := f"{brand} {good} {grade}"] = pack({"category": category, "brand": brand})
-                self.shelves.setdefault((category, brand), []).append(item)
+                self.items_by.setdefault((category, brand), []).append(item)
 
     def events(self, shoppers: int, until: int, days: float = 5) -> list[Event]:
         events = [event for shopper in range(shoppers) for event in self._visits(f"shopper-{shopper}", until, days)]
@@ -50,6 +50,6 @@ class Shop:
                 if chance.random() < 0.3:
                     wants.reverse()
                 brand = favourite if chance.random() < 0.7 else chance.choice(_BRANDS)
-                shelf = self.shelves[wants[0], brand]
+                choices = self.items_by[wants[0], brand]
                 time += chance.randint(5, 60) * SECOND
-                yield Event(user, Click(time, chance.choices(shelf, range(len(shelf) + 2, 2, -1))[0]))
+                yield Event(user, Click(time, chance.choices(choices, range(len(choices) + 2, 2, -1))[0]))

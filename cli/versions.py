@@ -10,14 +10,14 @@ from liverecall.cli.offline import FOLDER, models_option
 from liverecall.cli.options import Chosen, GroupedCommand, option, settings
 from liverecall.events.settings import HistorySettings
 from liverecall.model.settings import ListSettings
-from liverecall.stream.settings import KafkaSettings
+from liverecall.topics.settings import KafkaSettings
 
 if TYPE_CHECKING:
-    from liverecall.model.store import ModelStore
+    from liverecall.model.store.model_store import ModelStore
 
 
 def _store(folder: Path) -> "ModelStore":
-    from liverecall.model.store import ModelStore
+    from liverecall.model.store.model_store import ModelStore
 
     return ModelStore(folder)
 
@@ -33,8 +33,8 @@ def models() -> None:
 def list_(_: Chosen, models: Path) -> None:
     """Show the stored weights, and which are serving."""
     from liverecall.errors import ModelStoreError
-    from liverecall.events.event import spell_time
-    from liverecall.model.files import read_manifest
+    from liverecall.events.event import format_time
+    from liverecall.model.store.files import read_manifest
 
     store, rows = _store(models), []
     pointer = store.required_pointer()
@@ -47,7 +47,7 @@ def list_(_: Chosen, models: Path) -> None:
             continue
         record = about["record"]
         figures = (record["validation"].get("loss"), record["validation"].get("hr@20"), record["index_recall"])
-        until = spell_time(record["trained_until"])[:16] if record["trained_until"] >= 0 else "-"
+        until = format_time(record["trained_until"])[:16] if record["trained_until"] >= 0 else "-"
         shown = ("-" if figure is None else f"{figure:.3f}" for figure in figures)
         rows.append([name, mark, about["settings"]["tower"], until, f"{about['items']:,}", *shown])
     header = ("weights", "", "tower", "trained until", "items", "loss", "HR@20", "recall")
@@ -78,7 +78,7 @@ def release(_: Chosen, models: Path) -> None:
 @settings()
 def export(_: Chosen, models: Path, out: Path) -> None:
     """Write the serving tower as TorchScript, and the item vectors with their ids."""
-    from liverecall.model.export import export
+    from liverecall.model.store.export import export
 
     version = _store(models).require()
     export(version, out)
@@ -92,19 +92,21 @@ def export(_: Chosen, models: Path, out: Path) -> None:
 @settings(ListSettings, HistorySettings, KafkaSettings)
 def inspect(chosen: Chosen, user: str, models: Path, state: Path | None) -> None:
     """Show what is known of USER, and why they get their list."""
-    process.tune(threads=1)
+    process.configure_threads(threads=1)
     from liverecall.cli.explanation import render
-    from liverecall.events.history import Rules
-    from liverecall.model.shelf import Shelf
-    from liverecall.stream.explain import explain
-    from liverecall.stream.lookup import look_up
+    from liverecall.engine.explain import explain
+    from liverecall.events.history import HistoryPolicy
+    from liverecall.model.item_filter import ItemFilter
+    from liverecall.topics.lookup import look_up
 
     version, lists = _store(models).require(), chosen(ListSettings)
-    shelf = Shelf(lists)
-    history, profile = look_up(user, chosen(KafkaSettings), state, shelf)
+    item_filter = ItemFilter(lists)
+    history, profile = look_up(user, chosen(KafkaSettings), state, item_filter)
     if not history.clicks:
         click.echo(f"No clicks are held for {terminal.printable(user)}: they get the fallback list")
         return
     terminal.out.print(
-        render(explain(user, history, profile, version, shelf, Rules(chosen(HistorySettings)), lists.top_n))
+        render(
+            explain(user, history, profile, version, item_filter, HistoryPolicy(chosen(HistorySettings)), lists.top_n)
+        )
     )

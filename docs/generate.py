@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from liverecall.cli.options import GROUPS, spell_default
+from liverecall.cli.options import GROUPS, format_default
 from liverecall.events.wire import ClickMessage, Description, Recall
 
 DOCS = Path(__file__).parent
@@ -34,7 +34,7 @@ def settings_page() -> str:
         lines += [f"## {group.__doc__}\n", "| setting | default | meaning |", "|---|---|---|"]
         for name, field in group.model_fields.items():
             choices = group.model_json_schema()["properties"][name].get("enum")
-            default = spell_default(field)
+            default = format_default(field)
             meaning = f"{field.description}{' One of ' + ', '.join(choices) + '.' if choices else ''}"
             lines.append(f"| `{name}` | {default and f'`{default}`'} | {meaning} |")
         lines.append("")

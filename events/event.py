@@ -66,5 +66,5 @@ def _parse_iso(text: str) -> int:
     return int(seconds) * 1000 + moment.microsecond // 1000
 
 
-def spell_time(time: float) -> str:
+def format_time(time: float) -> str:
     return f"{datetime.fromtimestamp(time / 1000, UTC):%Y-%m-%d %H:%M:%S}"

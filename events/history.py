@@ -74,7 +74,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(History).decode
 
 
-class Rules:
+class HistoryPolicy:
     """How an event changes a history."""
 
     def __init__(self, settings: HistorySettings) -> None:

@@ -9,8 +9,8 @@ from msgspec import Raw, Struct
 
 from liverecall.errors import InvalidEventError, SettingsError
 from liverecall.events.attributes import Attributes, attribute_name, pack, unpack
-from liverecall.events.change import REMOVAL, Change
 from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type, parse_time
+from liverecall.events.item_update import REMOVAL, ItemUpdate
 from liverecall.events.settings import EventSettings
 from liverecall.settings import DAY
 
@@ -40,7 +40,7 @@ class Description(Struct, omit_defaults=True):
     available: bool | None = None
 
 
-class Cause(Struct, gc=False):
+class Trigger(Struct, gc=False):
     """The event that a list answers, and its place in the clicks topic."""
 
     item_id: str
@@ -57,7 +57,7 @@ class Recall(Struct, gc=False):
     scores: list[float]
     interests: list[int]
     model_version: str
-    event: Cause | None
+    event: Trigger | None
 
 
 encode = msgspec.json.Encoder().encode
@@ -129,7 +129,7 @@ def encode_event(event: Event) -> bytes:
     )
 
 
-def decode_description(key: bytes | None, value: bytes | None) -> tuple[str, Change]:
+def decode_description(key: bytes | None, value: bytes | None) -> tuple[str, ItemUpdate]:
     try:
         name = _id("the key", (key or b"").decode())
         if not name:
@@ -141,10 +141,10 @@ def decode_description(key: bytes | None, value: bytes | None) -> tuple[str, Cha
     except _UNREADABLE as error:
         raise InvalidEventError(_reason(error)) from None
     cleared = tuple(attribute_name(named) for named, held in description.attributes.items() if held in (None, "", []))
-    return name, Change(pack(description.attributes), cleared, description.available)
+    return name, ItemUpdate(pack(description.attributes), cleared, description.available)
 
 
-def encode_description(change: Change) -> bytes:
+def encode_description(change: ItemUpdate) -> bytes:
     return encode(Description(dict.fromkeys(change.cleared) | _plain(change.attributes), change.available))
 
 

@@ -1,1 +1,1 @@
-"""Vocabularies, towers, the item index and the model store."""
+"""The catalogue and its rules, towers, search and the model store."""

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from liverecall.events.attributes import Attributes, overlay
 from liverecall.events.event import Click
-from liverecall.events.history import History, Rules
-from liverecall.model.catalogue import ITEM, MAX_TOKENS, TYPE, USER, Catalogue, Ints
+from liverecall.events.history import History, HistoryPolicy
+from liverecall.model.vocabulary import ITEM, MAX_TOKENS, TYPE, USER, Ints, Vocabularies
 
 Key = str | tuple[str, Attributes, str]  # an item, with the attributes and type that its click carried
 _MEMO_SIZE = 50_000
 
 
-class Stretch(Struct, array_like=True):
+class UserSequence(Struct, array_like=True):
     """What a tower reads: a session, or the rest of one, and the clicks before it."""
 
     long: list[Click]
@@ -27,10 +27,10 @@ class Stretch(Struct, array_like=True):
     resumed: bool = False  # the session only began because the one before was full
 
     @staticmethod
-    def of(history: History, rules: Rules, profile: Attributes) -> "Stretch":
+    def of(history: History, policy: HistoryPolicy, profile: Attributes) -> "UserSequence":
         clicks, start = history.clicks, history.start
-        resumed = start > 0 and rules.linked(clicks[start - 1], clicks[start])
-        return Stretch(clicks[:start], clicks[start:], profile, resumed)
+        resumed = start > 0 and policy.linked(clicks[start - 1], clicks[start])
+        return UserSequence(clicks[:start], clicks[start:], profile, resumed)
 
 
 @dataclass
@@ -65,14 +65,14 @@ class Features:
     resumed: NDArray[np.bool_]
 
 
-class Encoder:
+class FeatureExtractor:
     """Encodes against a catalogue that does not change meanwhile."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
+    def __init__(self, vocabularies: Vocabularies) -> None:
+        self._vocabularies = vocabularies
         self._memo: dict[tuple[str, ...], NDArray[np.int32]] = {}
 
-    def encode(self, stretches: Sequence[Stretch], extra: Sequence[Key] = ()) -> tuple[Features, list[Key]]:
+    def extract(self, sequences: Sequence[UserSequence], extra: Sequence[Key] = ()) -> tuple[Features, list[Key]]:
         """The features, and the distinct clicks, which begin with padding and then `extra`."""
         index: dict[Key, int] = defaultdict(count(len(extra) + 1).__next__, zip(("", *extra), count()))
         profiles: dict[tuple[str, str], int] = defaultdict(count(1).__next__, {("", ""): 0})
@@ -85,28 +85,28 @@ class Encoder:
             ]
             return Ragged(np.array(found, np.int32), np.fromiter(map(len, lists), np.int64))
 
-        long = indices([stretch.long[::-1] for stretch in stretches])
-        session = indices([stretch.session for stretch in stretches])
-        context = [profiles[stretch.profile, click.profile] for stretch in stretches for click in stretch.session]
+        long = indices([sequence.long[::-1] for sequence in sequences])
+        session = indices([sequence.session for sequence in sequences])
+        context = [profiles[sequence.profile, click.profile] for sequence in sequences for click in sequence.session]
         keys = list(index)
         features = Features(
-            *self.describe(keys),
+            *self.look_up(keys),
             _trimmed(np.array([self._tokens(USER, *pair, "") for pair in profiles])),
             long,
             session,
             Ragged(np.array(context, np.int32), session.lengths),
-            np.array([stretch.resumed for stretch in stretches]),
+            np.array([sequence.resumed for sequence in sequences]),
         )
         return features, keys
 
-    def describe(self, keys: Sequence[Key]) -> tuple[Ints, NDArray[np.int32]]:
+    def look_up(self, keys: Sequence[Key]) -> tuple[Ints, NDArray[np.int32]]:
         """Each click's item row and tokens. Attributes that it did not carry come from the catalogue."""
-        catalogue = self._catalogue
-        rows = catalogue.items.find(map(item_of, keys))
-        tokens = catalogue.item_tokens[rows]
+        vocabularies = self._vocabularies
+        rows = vocabularies.items.find(map(item_of, keys))
+        tokens = vocabularies.item_tokens[rows]
         for place, key in enumerate(keys):
             if isinstance(key, tuple):
-                tokens[place] = self._tokens(ITEM, catalogue.attributes[rows[place]], key[1], key[2])
+                tokens[place] = self._tokens(ITEM, vocabularies.attributes[rows[place]], key[1], key[2])
         return rows, _trimmed(tokens)
 
     def _tokens(self, kind: str, stored: Attributes, carried: Attributes, event_type: str) -> NDArray[np.int32]:
@@ -114,7 +114,7 @@ class Encoder:
         if (tokens := self._memo.get(key)) is None:
             if len(self._memo) >= _MEMO_SIZE:
                 self._memo.clear()
-            find = self._catalogue.find_tokens
+            find = self._vocabularies.find_tokens
             found = find(TYPE, event_type) + find(kind, overlay(stored, carried))
             tokens = self._memo[key] = np.array((found + [0] * MAX_TOKENS)[:MAX_TOKENS], np.int32)
         return tokens

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag
 
-from liverecall.model.catalogue import Catalogue, Ints
 from liverecall.model.features import Features
 from liverecall.model.settings import TowerSettings
 from liverecall.model.towers import TOWERS
 from liverecall.model.towers.base import Past, Step, Tower
+from liverecall.model.vocabulary import Ints, Vocabularies
 
 
 class Embedded(NamedTuple):
@@ -30,7 +30,7 @@ class Network:
     """An item is the sum of its id and attribute embeddings, which equals their projected concatenation."""
 
     settings: TowerSettings
-    catalogue: Catalogue
+    vocabularies: Vocabularies
     item_table: Tensor  # [items, d]
     token_table: Tensor  # [tokens, d]
     tower: Tower
@@ -38,7 +38,7 @@ class Network:
     @staticmethod
     def empty(settings: TowerSettings) -> "Network":
         tables = torch.zeros(1, settings.width), torch.zeros(1, settings.width)
-        return Network(settings, Catalogue(), *tables, TOWERS[settings.tower](settings).eval())
+        return Network(settings, Vocabularies(), *tables, TOWERS[settings.tower](settings).eval())
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.item_table.device)
@@ -46,7 +46,7 @@ class Network:
     def embed(self, features: Features, clicks: Ints | slice, profiles: Ints | slice) -> Embedded:
         """Look up these entries of the features' two tables."""
         rows, tokens = self.tensor(features.rows[clicks]), self.tensor(features.tokens[clicks]).long()
-        token_fields = self.tensor(self.catalogue.token_fields[features.tokens[clicks]]).long()
+        token_fields = self.tensor(self.vocabularies.token_fields[features.tokens[clicks]]).long()
         profile = self.tensor(features.profiles[profiles]).long()
         return Embedded(
             torch.cat([rows[:, None], tokens], 1),
@@ -87,12 +87,12 @@ class Network:
 
     def snapshot(self) -> "Network":
         """A copy on the CPU that further training leaves alone."""
-        catalogue = self.catalogue.copy()
+        vocabularies = self.vocabularies.copy()
         tower = blank_tower(self.settings)
         tower.load_state_dict(self.tower.state_dict())
-        items = self.item_table[: len(catalogue.items)].to("cpu", copy=True)
-        tokens = self.token_table[: len(catalogue.tokens)].to("cpu", copy=True)
-        return Network(self.settings, catalogue, items, tokens, tower)
+        items = self.item_table[: len(vocabularies.items)].to("cpu", copy=True)
+        tokens = self.token_table[: len(vocabularies.tokens)].to("cpu", copy=True)
+        return Network(self.settings, vocabularies, items, tokens, tower)
 
     def finite(self) -> bool:
         tensors = (self.item_table, self.token_table, *self.tower.parameters())

@@ -39,8 +39,8 @@ class _Exported(nn.Module):
         super().__init__()
         self.tower, self.long_term = network.tower, network.settings.long_term
         self.item_table, self.token_table = network.item_table, network.token_table
-        self.item_tokens = torch.from_numpy(network.catalogue.item_tokens).long()
-        self.token_fields = torch.from_numpy(network.catalogue.token_fields).long()
+        self.item_tokens = torch.from_numpy(network.vocabularies.item_tokens).long()
+        self.token_fields = torch.from_numpy(network.vocabularies.token_fields).long()
 
     def forward(self, long: Tensor, session: Tensor, profile: Tensor, resumed: bool = False) -> Tensor:
         """Item rows [L] newest first and [T] oldest first, and token rows [any] -> [K, d]."""

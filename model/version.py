@@ -8,12 +8,12 @@ import numpy as np
 from msgspec import Struct, field
 
 from liverecall.events.attributes import Attributes
-from liverecall.model.catalogue import Floats
 from liverecall.model.network import Network
-from liverecall.model.tail import Tail
+from liverecall.model.search.faiss_index import FaissIndex
+from liverecall.model.vocabulary import Floats
 
 
-class Record(Struct):
+class WeightsInfo(Struct):
     """How a set of weights came about."""
 
     trained_until: int  # the event time up to which clicks were learned
@@ -29,8 +29,8 @@ class Record(Struct):
 class Weights:
     network: Network
     log_popularity: Floats  # by item row, when the weights were made
-    tail: Tail
-    record: Record
+    faiss_index: FaissIndex
+    info: WeightsInfo
     name: str = ""  # once stored
     store: str = ""
 
@@ -40,7 +40,7 @@ class Weights:
 
     @cached_property
     def names(self) -> np.ndarray:
-        return np.array(self.network.catalogue.items.names, dtype=object)
+        return np.array(self.network.vocabularies.items.names, dtype=object)
 
 
 class Refresh(Struct):
@@ -61,4 +61,4 @@ class Version:
 
 
 def item_vectors(network: Network) -> Floats:
-    return network.item_vectors(slice(None), network.catalogue.item_tokens).numpy()
+    return network.item_vectors(slice(None), network.vocabularies.item_tokens).numpy()

@@ -1,9 +1,9 @@
 """What the settings of all parts have in common. Each part declares its own beside its code."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
@@ -17,7 +17,7 @@ def milliseconds(value: object) -> int:
     return round(float(match[1]) * _UNITS[match[2]])
 
 
-def spell_duration(span: float) -> str:
+def format_duration(span: float) -> str:
     unit = next((unit for unit, size in _UNITS.items() if span >= size), "ms")
     return f"{span / _UNITS[unit]:.3g}{unit}"
 
@@ -57,3 +57,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", validate_default=True, use_attribute_docstrings=True, hide_input_in_errors=True
     )
+
+
+class MonitoringSettings(Settings):
+    """Monitoring"""
+
+    metrics_port: int | None = Field(default=None, ge=1, le=65535)
+    """Serve /metrics, /live and /ready on this port."""
+    metrics_host: str = "127.0.0.1"
+    """The address that this port listens on."""
+    log_format: Literal["text", "json"] = "text"
+    """How log lines are written."""

@@ -10,10 +10,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from liverecall.model.catalogue import Ints
-from liverecall.model.index import empty_top
-from liverecall.model.select import Top, insert
-from liverecall.model.shelf import BLOCKED
+from liverecall.model.item_filter import BLOCKED
+from liverecall.model.search.index import empty_top
+from liverecall.model.search.topk import TopK, insert
+from liverecall.model.vocabulary import Ints
 from liverecall.replay.pairs import WINDOW, Clicks, Kind
 from liverecall.settings import DAY, HOUR, MINUTE
 
@@ -24,7 +24,7 @@ _TUNING_CLICKS, _TUNING_LISTS = 200_000, 25_000
 _RETURN = int(Kind.RETURN)
 
 
-class Choice(NamedTuple):
+class BaselineParams(NamedTuple):
     half_life: float = HOUR  # of popularity
     pair_half_life: float = 0.0  # of co-visitation; 0 for popularity alone
     mix: float = 0.3  # the weight of popularity
@@ -74,31 +74,31 @@ class Baselines:
     def __init__(self, clicks: Clicks, groups: NDArray[np.int32], cap: int) -> None:
         self._clicks, self._groups, self._cap = clicks, groups, cap
 
-    def tune(self) -> tuple[Choice, Choice]:
+    def tune(self) -> tuple[BaselineParams, BaselineParams]:
         """The best popularity and co-visitation by HR@20 plus NDCG@20, one knob at a time."""
         clicks, end = self._clicks, self._clicks.test_start
         start = end - min(_TUNING_CLICKS, max(end // 10, min(end // 4, _TUNING_LISTS)))
         every = max((end - start) // _TUNING_LISTS, 1)
         targets = clicks.targets(start, end)[::every]
         wanted = np.where((targets >= 0) & (clicks.kind[targets] == Kind.PAIR), clicks.item[targets], -1)
-        gains: dict[Choice, float] = {}
+        gains: dict[BaselineParams, float] = {}
 
-        def gain(choice: Choice) -> float:
-            if choice not in gains:
-                lists = np.concatenate([np.zeros((0, 20)), *self.lists(choice, start, end, 20, 2, every)])
-                gains[choice] = float((1 + 1 / np.log2(np.nonzero(lists == wanted[:, None])[1] + 2)).sum())
-            return gains[choice]
+        def gain(params: BaselineParams) -> float:
+            if params not in gains:
+                lists = np.concatenate([np.zeros((0, 20)), *self.lists(params, start, end, 20, 2, every)])
+                gains[params] = float((1 + 1 / np.log2(np.nonzero(lists == wanted[:, None])[1] + 2)).sum())
+            return gains[params]
 
-        def climb(choice: Choice, knob: str) -> Choice:
+        def climb(params: BaselineParams, knob: str) -> BaselineParams:
             grid = _GRIDS[knob]
             while True:
-                place = grid.index(getattr(choice, knob))
-                near = [choice._replace(**{knob: float(value)}) for value in grid[max(place - 1, 0) : place + 2]]
-                if (best := max([choice, *near], key=gain)) == choice:
-                    return choice
-                choice = best
+                place = grid.index(getattr(params, knob))
+                near = [params._replace(**{knob: float(value)}) for value in grid[max(place - 1, 0) : place + 2]]
+                if (best := max([params, *near], key=gain)) == params:
+                    return params
+                params = best
 
-        popularity = max((Choice(float(half_life)) for half_life in _HALF_LIVES), key=gain)
+        popularity = max((BaselineParams(float(half_life)) for half_life in _HALF_LIVES), key=gain)
         longer = _HALF_LIVES[min(_HALF_LIVES.index(int(popularity.half_life)) + 2, len(_HALF_LIVES) - 1)]
         both = popularity._replace(pair_half_life=float(longer))
         for knob in (*list(_GRIDS)[1:], "half_life", "pair_half_life", "mix"):
@@ -106,13 +106,13 @@ class Baselines:
         return popularity, both
 
     def lists(
-        self, choice: Choice, start: int, end: int, depth: int, memory: int = 8, every: int = 1
+        self, params: BaselineParams, start: int, end: int, depth: int, memory: int = 8, every: int = 1
     ) -> Iterator[NDArray[Any]]:
         """The list after `every` event from `start` to `end`, having counted `memory` long half-lives before."""
         clicks, items = self._clicks, len(self._clicks.items)
         if start == end:
             return
-        slots = int(np.clip(15_000_000 // items, 16, 768)) if choice.pair_half_life else 0
+        slots = int(np.clip(15_000_000 // items, 16, 768)) if params.pair_half_life else 0
         counts = _Counts(
             np.zeros(items),
             np.zeros(1, np.int64),
@@ -123,14 +123,14 @@ class Baselines:
             np.zeros(2 * items, np.int64),
         )
         columns = (clicks.item, clicks.time, clicks.previous, clicks.kind)
-        since = clicks.time[start] - memory * _SLOWER * max(choice.half_life, choice.pair_half_life)
+        since = clicks.time[start] - memory * _SLOWER * max(params.half_life, params.pair_half_life)
         # However short the half-life, enough is counted to fill a list.
         first = min(int(np.searchsorted(clicks.time, since)), max(start - 20_000, 0))
-        _run(*columns, first, start, 1, choice, counts, empty_top(0, depth), self._groups, self._cap)
+        _run(*columns, first, start, 1, params, counts, empty_top(0, depth), self._groups, self._cap)
         for begin in range(start, end, 20_000 * every):
             stop = min(begin + 20_000 * every, end)
             top = empty_top(len(range(begin, stop, every)), depth)
-            _run(*columns, begin, stop, every, choice, counts, top, self._groups, self._cap)
+            _run(*columns, begin, stop, every, params, counts, top, self._groups, self._cap)
             yield top.rows
 
 
@@ -143,9 +143,9 @@ def _run(
     start: int,
     end: int,
     every: int,
-    choice: Choice,
+    params: BaselineParams,
     counts: _Counts,
-    top: Top,
+    top: TopK,
     groups: NDArray[np.int32],
     cap: int,
 ) -> None:
@@ -159,18 +159,18 @@ def _run(
         while length <= _CONTEXT and previous[earlier] >= 0 and kind[earlier] != _RETURN:
             earlier = previous[earlier]
             visit[length], length = item[earlier], length + 1
-        _count_click(counts, item[event], time[event], choice.half_life)
-        for back in range(1, length if choice.pair_half_life else 0):
-            for slow in range(0 if visit[back] == visit[0] else 2 if choice.lasting else 1):
-                table, half_life = slow * len(groups), choice.pair_half_life * _SLOWER**slow
+        _count_click(counts, item[event], time[event], params.half_life)
+        for back in range(1, length if params.pair_half_life else 0):
+            for slow in range(0 if visit[back] == visit[0] else 2 if params.lasting else 1):
+                table, half_life = slow * len(groups), params.pair_half_life * _SLOWER**slow
                 _count_pair(counts, table + visit[back], visit[0], 1 / back, time[event], half_life)
-                _count_pair(counts, table + visit[0], visit[back], choice.backward / back, time[event], half_life)
+                _count_pair(counts, table + visit[0], visit[back], params.backward / back, time[event], half_life)
         if len(top.rows) and (event - start) % every == 0:
             earlier = event
             while earlier >= 0 and time[earlier] >= time[event] - WINDOW:
                 seen[item[earlier]], earlier = event, previous[earlier]
             line = (event - start) // every
-            _list(counts, choice, visit[:length], event, time[event], scores, seen, top, line, groups, cap)
+            _list(counts, params, visit[:length], event, time[event], scores, seen, top, line, groups, cap)
 
 
 @njit(cache=True, nogil=True)
@@ -215,23 +215,23 @@ def _count_pair(counts: _Counts, item: int, other: int, weight: float, time: int
 @njit(cache=True, nogil=True, fastmath=True)
 def _list(
     counts: _Counts,
-    choice: Choice,
+    params: BaselineParams,
     visit: Ints,
     event: int,
     time: int,
     scores: NDArray[np.float64],
     seen: Ints,
-    top: Top,
+    top: TopK,
     line: int,
     groups: NDArray[np.int32],
     cap: int,
 ) -> None:
     clicks = counts.clicks
-    sources = np.concatenate((visit, visit + len(groups)))[: 2 * len(visit) if choice.pair_half_life else 0]
+    sources = np.concatenate((visit, visit + len(groups)))[: 2 * len(visit) if params.pair_half_life else 0]
     for place, item in enumerate(sources):
         slow, back = divmod(place, len(visit))
-        now = 2.0 ** min((time - counts.origins[item]) / (choice.pair_half_life * _SLOWER**slow), 100.0)
-        share = choice.lasting**slow * choice.fading**back / (counts.weights[item, -1] + choice.prior * now)
+        now = 2.0 ** min((time - counts.origins[item]) / (params.pair_half_life * _SLOWER**slow), 100.0)
+        share = params.lasting**slow * params.fading**back / (counts.weights[item, -1] + params.prior * now)
         for slot, other in enumerate(counts.neighbours[item]):
             if not other:
                 break
@@ -239,10 +239,10 @@ def _list(
     for source in range(len(sources) + 1):
         for other in counts.neighbours[sources[source]] if source < len(sources) else counts.leaders:
             popularity = clicks[other] / clicks[0]
-            if not other or (source == len(sources) and choice.mix * popularity < top.scores[line, -1]):
+            if not other or (source == len(sources) and params.mix * popularity < top.scores[line, -1]):
                 break
             score, scores[other] = scores[other], 0
             if seen[other] != event and groups[other] != BLOCKED:
                 seen[other] = event
-                if score + choice.mix * popularity > top.scores[line, -1]:
-                    insert(top, line, other, score + choice.mix * popularity, 0, groups, cap)
+                if score + params.mix * popularity > top.scores[line, -1]:
+                    insert(top, line, other, score + params.mix * popularity, 0, groups, cap)

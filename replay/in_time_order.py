@@ -8,68 +8,75 @@ import numpy as np
 from msgspec.structs import replace
 
 from liverecall.errors import InputFileError
-from liverecall.events.event import spell_time
-from liverecall.events.history import Rules
+from liverecall.events.event import format_time
+from liverecall.events.history import HistoryPolicy
 from liverecall.events.wire import encode
-from liverecall.model.catalogue import Ints
 from liverecall.model.ranking import MISS, ranks_of
+from liverecall.model.vocabulary import Ints
 from liverecall.replay.baselines import Baselines
-from liverecall.replay.findings import SHOWN, Findings, Tally, bands
+from liverecall.replay.data import DEPTH, EvaluationData
 from liverecall.replay.pairs import Clicks, Kind, read_clicks
+from liverecall.replay.results import SHOWN, Results, Scorer, bands
 from liverecall.replay.run import Replay
-from liverecall.replay.study import DEPTH, Study
-from liverecall.settings import DAY, HOUR, MINUTE, spell_duration
+from liverecall.settings import DAY, HOUR, MINUTE, format_duration
 from liverecall.trainer.fit import Progress
-from liverecall.trainer.learner import Recipe
+from liverecall.trainer.learner import TrainingConfig
 
 _POSITIONS = {"1": 1, "2": 2, "3-4": 3, "5-9": 5, "10-49": 10, "50+": 50}
 _AGES = {"<10 min": 0, "<1 hour": 10 * MINUTE, "<6 hours": HOUR, "<1 day": 6 * HOUR, "<1 week": DAY, "older": 7 * DAY}
 
 
-def replay(study: Study, recipes: list[Recipe], progress: Progress, recalls: IO[bytes] | None = None) -> Findings:
+def replay(
+    data: EvaluationData, configs: list[TrainingConfig], progress: Progress, recalls: IO[bytes] | None = None
+) -> Results:
     """`recalls` gets the first tower's lists."""
-    if not study.log.count_between(0, study.test_from):
-        raise InputFileError(f"no event comes before {spell_time(study.test_from)}: pass a later --test-from")
+    if not data.log.count_between(0, data.test_from):
+        raise InputFileError(f"no event comes before {format_time(data.test_from)}: pass a later --test-from")
     progress("Finding pairs", 0, 1)
-    clicks = read_clicks(study, Rules(recipes[0].history))
+    clicks = read_clicks(data, HistoryPolicy(configs[0].history))
     progress("Finding pairs", 1, 1)
     targets = clicks.targets(clicks.test_start, len(clicks.item))
     if not (clicks.kind[targets[targets >= 0]] == Kind.PAIR).any():
         raise InputFileError(
-            f"from {spell_time(study.test_from)} on, no user clicks a second item within a visit, so there is "
+            f"from {format_time(data.test_from)} on, no user clicks a second item within a visit, so there is "
             "nothing to score: pass an earlier --test-from, or use `liverecall evaluate`"
         )
     wanted = np.where(targets >= 0, clicks.item[targets], 0)
     with ThreadPoolExecutor(1) as pool:  # the baselines are compiled, and leave the GIL to the towers
-        baselines = pool.submit(_baselines, study, clicks, wanted)
+        baselines = pool.submit(_baselines, data, clicks, wanted)
         towers = [
-            _tower(study, recipe, clicks, wanted, progress, None if place else recalls)
-            for place, recipe in enumerate(recipes)
+            _tower(data, config, clicks, wanted, progress, None if place else recalls)
+            for place, config in enumerate(configs)
         ]
-        return _findings(study, recipes[0], clicks, targets, towers + baselines.result())
+        return _results(data, configs[0], clicks, targets, towers + baselines.result())
 
 
-def _baselines(study: Study, clicks: Clicks, wanted: Ints) -> list[Tally]:
-    shelf = study.shelf()
-    groups = [shelf.group(item, attributes) for item, attributes in zip(clicks.items.names, clicks.attributes)]
-    baselines, tallies = Baselines(clicks, np.array([0, *groups[1:]], np.int32), shelf.cap), []
-    for name, choice in zip(("popularity", "co-visitation"), baselines.tune()):
-        tallies.append(tally := Tally(name, clicks.attributes, is_tower=False))
+def _baselines(data: EvaluationData, clicks: Clicks, wanted: Ints) -> list[Scorer]:
+    item_filter = data.item_filter()
+    groups = [item_filter.group(item, attributes) for item, attributes in zip(clicks.items.names, clicks.attributes)]
+    baselines, scorers = Baselines(clicks, np.array([0, *groups[1:]], np.int32), item_filter.cap), []
+    for name, params in zip(("popularity", "co-visitation"), baselines.tune()):
+        scorers.append(scorer := Scorer(name, clicks.attributes, is_tower=False))
         done = 0
-        for lists in baselines.lists(choice, clicks.test_start, len(clicks.item), DEPTH):
-            tally.add(ranks_of(wanted[done : done + len(lists)], lists), lists)
+        for lists in baselines.lists(params, clicks.test_start, len(clicks.item), DEPTH):
+            scorer.add(ranks_of(wanted[done : done + len(lists)], lists), lists)
             done += len(lists)
-        tuned = choice._asdict() if choice.pair_half_life else {"half_life": choice.half_life}
-        tally.facts["settings"] = {k: spell_duration(v) if "half_life" in k else v for k, v in tuned.items()}
-    return tallies
+        tuned = params._asdict() if params.pair_half_life else {"half_life": params.half_life}
+        scorer.facts["settings"] = {k: format_duration(v) if "half_life" in k else v for k, v in tuned.items()}
+    return scorers
 
 
 def _tower(
-    study: Study, recipe: Recipe, clicks: Clicks, wanted: Ints, progress: Progress, recalls: IO[bytes] | None
-) -> Tally:
-    name, began, done = recipe.tower.tower, time.perf_counter(), 0
-    tally, names, top_n = Tally(name, clicks.attributes, is_tower=True), clicks.items.names, study.lists.top_n
-    run = Replay(study, recipe, max(DEPTH, top_n), lambda task, *counts: progress(f"{name}: {task}", *counts))
+    data: EvaluationData,
+    config: TrainingConfig,
+    clicks: Clicks,
+    wanted: Ints,
+    progress: Progress,
+    recalls: IO[bytes] | None,
+) -> Scorer:
+    name, began, done = config.tower.tower, time.perf_counter(), 0
+    scorer, names, top_n = Scorer(name, clicks.attributes, is_tower=True), clicks.items.names, data.lists.top_n
+    run = Replay(data, config, max(DEPTH, top_n), lambda task, *counts: progress(f"{name}: {task}", *counts))
     trained, serving = time.perf_counter(), 0.0
     for events, result in run.results():
         made = {id(event): recall for event, recall in zip(result.answered, result.recalls)}
@@ -82,38 +89,41 @@ def _tower(
                 if recalls:
                     cut = {part: getattr(recall, part)[:top_n] for part in ("item_ids", "scores", "interests")}
                     recalls.write(encode(replace(recall, **cut)) + b"\n")
-        tally.add(ranks, lists)
+        scorer.add(ranks, lists)
         if result.recalls:
-            tally.add_interests(result.interests, result.recalls[0].interests[:SHOWN])
+            scorer.add_interests(result.interests, result.recalls[0].interests[:SHOWN])
         done, serving = done + len(events), serving + sum(result.seconds.values())
-    tally.facts = {
+    scorer.facts = {
         "train_seconds": trained - began,
         "replay_seconds": time.perf_counter() - trained,
         "serve_microseconds": serving / done * 1e6,
         "rounds": run.rounds,
         "withheld": run.withheld,
-        "half_life": spell_duration(run.learner.popularity.half_life),
+        "half_life": format_duration(run.learner.popularity.half_life),
     }
     if run.index_recalls:
-        tally.facts["index_recall"] = float(np.mean(run.index_recalls))
-    return tally
+        scorer.facts["index_recall"] = float(np.mean(run.index_recalls))
+    return scorer
 
 
-def _findings(study: Study, recipe: Recipe, clicks: Clicks, targets: Ints, tallies: list[Tally]) -> Findings:
+def _results(
+    data: EvaluationData, config: TrainingConfig, clicks: Clicks, targets: Ints, scorers: list[Scorer]
+) -> Results:
     test = slice(clicks.test_start, None)
     kinds = np.where(targets >= 0, clicks.kind[targets], Kind.NONE)
     pairs, repeats, returning = kinds == Kind.PAIR, kinds == Kind.REPEAT, clicks.returning[test] > 0
     hours: dict[str, float] = {f"{hour:02}": hour for hour in range(24)}
     users = {"new": pairs & ~returning, "returning": pairs & returning}
-    has_long_term = returning | (clicks.position[test] > recipe.history.session_max)
-    excluding = recipe.history.exclude_seen == "window"
-    return Findings(
+    has_long_term = returning | (clicks.position[test] > config.history.session_max)
+    excluding = config.history.exclude_seen == "window"
+    period = f"{format_time(data.test_from)} to {format_time(clicks.time[-1])}"
+    return Results(
         "Replay in time order",
         [
-            *study.log.describe(),
-            f"Tested from {spell_time(study.test_from)} to {spell_time(clicks.time[-1])} UTC, on {pairs.sum():,} pairs",
+            *data.log.summary(),
+            f"Tested from {period} UTC, on {pairs.sum():,} pairs",
         ],
-        tallies,
+        scorers,
         clicks.user[test],
         pairs,
         {

@@ -13,12 +13,12 @@ from xxhash import xxh32_intdigest
 
 from liverecall.events.attributes import Attributes
 from liverecall.events.event import FORGET, Click, Event
-from liverecall.events.history import Rules
+from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings
-from liverecall.model.catalogue import Ints, Vocabulary
-from liverecall.replay.study import Study
+from liverecall.model.vocabulary import Ints, Vocabulary
+from liverecall.replay.data import EvaluationData
 
-_FIXED = Rules(HistorySettings())  # 10 minutes and 7 days
+_FIXED = HistoryPolicy(HistorySettings())  # 10 minutes and 7 days
 WINDOW = _FIXED.window
 _WARM_UP = 3_000_000  # clicks before the test that the baselines are given
 
@@ -64,23 +64,23 @@ class Clicks:
         return targets
 
 
-def read_clicks(study: Study, rules: Rules) -> Clicks:
-    surplus = study.log.count_between(0, study.test_from) - _WARM_UP
-    since = 0 if surplus <= 0 else min(study.log.time_at(surplus), study.test_from - 2 * WINDOW)
-    before = study.log.count_between(since, study.test_from)
+def read_clicks(data: EvaluationData, policy: HistoryPolicy) -> Clicks:
+    surplus = data.log.count_between(0, data.test_from) - _WARM_UP
+    since = 0 if surplus <= 0 else min(data.log.time_at(surplus), data.test_from - 2 * WINDOW)
+    before = data.log.count_between(since, data.test_from)
     skipped = max(before - _WARM_UP, 0)
     items, born, attributes = Vocabulary(), [0], [""]
     users: dict[str, _User] = {}  # by last click
     table, number = array("q"), -skipped
-    for batch in study.log.batches(since, study.test_until):
+    for batch in data.log.batches(since, data.test_until):
         for event in batch:
             click, row = event.click, 0
-            facts = _follow(users, event, number) if rules.counts(click.type) else None
+            facts = _follow(users, event, number) if policy.counts(click.type) else None
             if click.type == FORGET:
                 users.pop(event.user, None)
             if facts and (row := items.add(click.item, 1 << 31)) == len(born):
                 born.append(click.time)
-                attributes.append(click.attributes or study.items.attributes.get(click.item, ""))
+                attributes.append(click.attributes or data.items.attributes.get(click.item, ""))
             if number >= 0:
                 table.extend((row, click.time, *(facts or (-1, Kind.NONE, 0, 0, 0)), click.time - born[row]))
             number += 1

@@ -11,29 +11,27 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from liverecall.model.ranking import CUTOFFS, Estimate
-from liverecall.replay.findings import HEADLINE, Findings, Slices
+from liverecall.replay.results import HEADLINE, Results, Slices
 
 _TOWER_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#882255", "#117733")
 _BASELINE_COLOURS = {"popularity": "#8a8a8a", "co-visitation": "#e69f00"}
 
 
-def write(findings: Findings, folder: Path) -> None:
-    figures = findings.as_json()
+def write(results: Results, folder: Path) -> None:
+    figures = results.as_json()
     (folder / "metrics.json").write_bytes(msgspec.json.format(msgspec.json.encode(figures)))
-    by_cutoff = {name: [mine[f"hr@{cutoff}"] for cutoff in CUTOFFS] for name, mine in findings.figures.items()}
+    by_cutoff = {name: [mine[f"hr@{cutoff}"] for cutoff in CUTOFFS] for name, mine in results.figures.items()}
     plots = {"Hit rate by list length": _plot([str(cutoff) for cutoff in CUTOFFS], by_cutoff, "HR")}
-    plots |= {f"By {title}": _breakdown(findings, slices) for title, slices in findings.breakdowns.items()}
+    plots |= {f"By {title}": _breakdown(results, slices) for title, slices in results.breakdowns.items()}
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = environment.get_template("report.html.j2").render(
-        findings=findings, figures=figures, plots=plots, cutoffs=CUTOFFS, headline=HEADLINE
+        results=results, figures=figures, plots=plots, cutoffs=CUTOFFS, headline=HEADLINE
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
 
 
-def _breakdown(findings: Findings, slices: Slices) -> Markup:
-    series = {
-        name: [findings.measure(name, "hr@20", chosen) for chosen in slices.values()] for name in findings.figures
-    }
+def _breakdown(results: Results, slices: Slices) -> Markup:
+    series = {name: [results.measure(name, "hr@20", chosen) for chosen in slices.values()] for name in results.figures}
     labels = [label if len(slices) > 8 else f"{label}\nn={chosen.sum():,}" for label, chosen in slices.items()]
     return _plot(labels, series, "HR@20")
 

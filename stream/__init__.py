@@ -1,1 +1,1 @@
-"""The engine, its state, and the Faust app around it."""
+"""The Faust worker."""

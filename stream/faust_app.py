@@ -17,9 +17,9 @@ from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 
 from liverecall.errors import BrokerError
-from liverecall.stream.clients import briefly
-from liverecall.stream.cluster import connection, forward_topic
 from liverecall.stream.worker import MAX_BATCH, Worker
+from liverecall.topics.clients import with_timeout
+from liverecall.topics.cluster import connection, forward_topic
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
@@ -102,7 +102,7 @@ async def serve(worker: Worker) -> None:
         try:
             await worker.run(consumer)
         finally:
-            await briefly(consumer.stop())
+            await with_timeout(consumer.stop())
 
     try:
         await app.start()

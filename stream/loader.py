@@ -5,20 +5,20 @@ import threading
 import time
 from contextlib import closing
 
+from liverecall.engine.engine import Engine, LoadedModel
+from liverecall.engine.session_encoder import SessionEncoder
 from liverecall.errors import ModelStoreError
-from liverecall.events.ledger import user_key
-from liverecall.model.index import Index
+from liverecall.events.history_store import user_key
+from liverecall.model.item_filter import ItemFilter
+from liverecall.model.search.index import Index
 from liverecall.model.settings import ListSettings
-from liverecall.model.shelf import Shelf
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
 from liverecall.model.version import Version
-from liverecall.stream.clients import Follower, Record, descriptions, now_ms
-from liverecall.stream.cluster import Topic, talking
-from liverecall.stream.engine import Engine, Served
 from liverecall.stream.metrics import WorkerMetrics
-from liverecall.stream.runner import Runner
-from liverecall.stream.settings import KafkaSettings
-from liverecall.stream.state import PROFILES, State
+from liverecall.topics.clients import ConsumerRecord, TopicReader, descriptions, now_ms
+from liverecall.topics.cluster import Topic, kafka_errors
+from liverecall.topics.settings import KafkaSettings
+from liverecall.topics.state import PROFILES, State
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +39,16 @@ class Loader(threading.Thread):
     ) -> None:
         super().__init__(name="loader", daemon=True)
         self._store, self._state, self._engine, self._metrics = store, state, engine, metrics
-        self._kafka, self._topics, self._shelf = kafka, topics, Shelf(lists)
+        self._kafka, self._topics, self._item_filter = kafka, topics, ItemFilter(lists)
         self._version: Version | None = None
         self._refusal, self._retry_at = "", 0.0
-        self.ready: tuple[Served, Runner] | None = None  # the newest; the worker takes it between batches
+        self.ready: tuple[LoadedModel, SessionEncoder] | None = None  # the newest; the worker takes it between batches
         self.failure: BaseException | None = None
         self.stopping = threading.Event()
 
     def run(self) -> None:
         try:
-            with talking(self._kafka):
+            with kafka_errors(self._kafka):
                 self._follow()
         except BaseException as error:
             self.failure = error
@@ -58,14 +58,14 @@ class Loader(threading.Thread):
         if not (self._store.folder / "CURRENT").exists():
             log.info("No model in %s yet; clicks wait in Kafka until there is one", self._store.folder)
         with (
-            closing(Follower(kafka, self._topics[kafka.items_topic])) as items,
-            closing(Follower(kafka, profiles, self._state.bookmark(PROFILES, profiles.id))) as users,
+            closing(TopicReader(kafka, self._topics[kafka.items_topic])) as items,
+            closing(TopicReader(kafka, profiles, self._state.offsets(PROFILES, profiles.id))) as users,
         ):
             stale, saved, pause = False, 0, 0.0
             while not self.stopping.wait(pause):
                 records = items.poll(0.01)
                 for description in descriptions(records):
-                    self._shelf.describe(*description)
+                    self._item_filter.describe(*description)
                     stale = True
                 changes = users.poll(0.01)
                 if changes or now_ms() - saved > 60_000:
@@ -78,12 +78,12 @@ class Loader(threading.Thread):
                     stale = False
 
     def _prepare(self, version: Version) -> None:
-        served = Served(version.name, Index(version.weights, version.refresh, self._shelf))
+        served = LoadedModel(version.name, Index(version.weights, version.refresh, self._item_filter))
         self.ready = served, self._engine.prepare(served, self.ready[1] if self.ready else None)
 
-    def _save_profiles(self, records: list[Record], users: Follower) -> None:
+    def _save_profiles(self, records: list[ConsumerRecord], users: TopicReader) -> None:
         entries = ((user_key(user), profile.attributes.encode() or None, 0) for user, profile in descriptions(records))
-        self._state.write(PROFILES, entries, users.bookmark)
+        self._state.write(PROFILES, entries, users.offsets)
 
     def _load(self) -> bool:
         """Whether there is a new version. One that cannot be read leaves the old one serving."""

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from msgspec import Struct, msgpack
 from prometheus_client import Histogram, Info
 
+from liverecall.engine.engine import Engine, LoadedModel, Result
 from liverecall.events.event import Click
 from liverecall.events.history import Outcome
-from liverecall.stream.engine import Engine, Result, Served
-from liverecall.stream.monitoring import Monitor
-from liverecall.stream.post import Batch
+from liverecall.monitoring import Monitor
+from liverecall.stream.router import RoutedBatch
 
 LIVE_DEPTH = 20
 _REMEMBERED_LISTS = 50_000
@@ -56,16 +56,16 @@ class WorkerMetrics(Monitor):
             self._events.labels(outcome)
         self._previous: collections.OrderedDict[str, _Shown] = collections.OrderedDict()
 
-    def serving(self, served: Served) -> None:
+    def serving(self, served: LoadedModel) -> None:
         self._version.info({"version": served.name})
-        self._published.labels("weights").set(served.index.weights.record.created)
+        self._published.labels("weights").set(served.index.weights.info.created)
         self._published.labels("index").set(served.index.created)
 
     def spent(self, seconds: dict[str, float]) -> None:
         for stage, taken in seconds.items():
             self._stages.labels(stage).inc(taken)
 
-    def count(self, batch: Batch, result: Result, engine: Engine, latency: float) -> None:
+    def count(self, batch: RoutedBatch, result: Result, engine: Engine, latency: float) -> None:
         outcomes = {outcome.value: count for outcome, count in collections.Counter(result.outcomes).items()}
         for outcome, count in (outcomes | {"rejected": batch.rejected, "forwarded": batch.forwarded}).items():
             if count:
@@ -73,27 +73,27 @@ class WorkerMetrics(Monitor):
         self.spent(result.seconds)
         for user in result.forgotten:
             self._previous.pop(user, None)
-        if not result.recalls or not engine.runner or not engine.served:
+        if not result.recalls or not engine.encoder or not engine.served:
             return
         self._lists.inc(len(result.recalls))
         self._latency.observe(latency)
-        self._cache.labels("hit").inc(engine.runner.hits)
-        self._cache.labels("miss").inc(engine.runner.misses)
-        engine.runner.hits = engine.runner.misses = 0
+        self._cache.labels("hit").inc(engine.encoder.hits)
+        self._cache.labels("miss").inc(engine.encoder.misses)
+        engine.encoder.hits = engine.encoder.misses = 0
         self._count_unknown([event.click for event in result.answered], engine.served)
         self._count_hits(result)
 
-    def _count_unknown(self, clicks: Iterable[Click], served: Served) -> None:
-        catalogue = served.index.weights.network.catalogue
-        rows = [(catalogue.items.rows.get(click.item, 0), click.attributes) for click in clicks]
+    def _count_unknown(self, clicks: Iterable[Click], served: LoadedModel) -> None:
+        vocabularies = served.index.weights.network.vocabularies
+        rows = [(vocabularies.items.rows.get(click.item, 0), click.attributes) for click in clicks]
         self._unknown.inc(sum([not row for row, _ in rows]))
-        self._bare.inc(sum([not (carried or catalogue.attributes[row]) for row, carried in rows]))
+        self._bare.inc(sum([not (carried or vocabularies.attributes[row]) for row, carried in rows]))
 
     def _count_hits(self, result: Result) -> None:
         """Each pair is scored on the list made at its first click, if that was made and is still remembered."""
         previous, pairs, hits = self._previous, 0, 0
         made = {id(event): recall for event, recall in zip(result.answered, result.recalls)}
-        for event, before in result.sequence:
+        for event, before in result.applied:
             held = previous.pop(event.user, None)
             if held and before and held.time == before.time and held.item == before.item:
                 pairs += 1

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from liverecall.events.ledger import Writes
-from liverecall.stream.clients import Bookmark, Record, now_ms
-from liverecall.stream.cluster import Topic, forward_topic
-from liverecall.stream.outbox import Message, Outbox
-from liverecall.stream.settings import KafkaSettings
-from liverecall.stream.state import State
+from liverecall.events.history_store import Writes
+from liverecall.topics.clients import ConsumerRecord, Offsets, now_ms
+from liverecall.topics.cluster import Topic, forward_topic
+from liverecall.topics.producer import FencedProducer, Message
+from liverecall.topics.settings import KafkaSettings
+from liverecall.topics.state import State
 
 CLAIM = b"claim"  # the key of the changelog record with which an owner shuts out all earlier ones
 
@@ -28,7 +28,7 @@ class Partition:
         self.done: dict[TopicPartition, int] = {}  # for each source, the offset after what is safely applied
         self.unsaved: Writes = {}  # records whose lists are out, and that the changelog does not have yet
         self._applied: dict[TopicPartition, int] = {}  # what `done` becomes once those are saved
-        self.outbox: Outbox | None = None
+        self.producer: FencedProducer | None = None
         self.claimed_at = 0.0
         self.serving = False
         self._position = self._claim = 0  # in the changelog
@@ -42,8 +42,8 @@ class Partition:
         consumer = self._consumer
         first = (await consumer.beginning_offsets([self._log]))[self._log]
         end = (await consumer.end_offsets([self._log]))[self._log]
-        bookmark = self._state.bookmark(self.number, self._log_id)
-        self._position = bookmark.offsets[self.number] if bookmark else first
+        offsets = self._state.offsets(self.number, self._log_id)
+        self._position = offsets.positions[self.number] if offsets else first
         if not first <= self._position <= end:
             self._state.drop(self.number)
             self._position = first
@@ -52,9 +52,9 @@ class Partition:
 
     async def claim(self, window: int) -> None:
         await self.release()
-        self.outbox = Outbox(self._settings, self.number)
-        await self.outbox.open()
-        self._claim = await self.outbox.send({self._log: [Message(CLAIM, b"")]})
+        self.producer = FencedProducer(self._settings, self.number)
+        await self.producer.open()
+        self._claim = await self.producer.send({self._log: [Message(CLAIM, b"")]})
         self.claimed_at = time.monotonic()
         await self.follow()
         for source in self.sources:
@@ -62,13 +62,13 @@ class Partition:
                 committed = await self._consumer.committed(source)
                 self.done[source] = await self._window_start(source, window) if committed is None else committed
 
-    def restore(self, records: Sequence[Record]) -> None:
+    def restore(self, records: Sequence[ConsumerRecord]) -> None:
         self._position = records[-1].offset + 1
         entries = ((record.key, record.value, record.timestamp) for record in records if record.key != CLAIM)
-        self._state.write(self.number, entries, self._bookmark())
+        self._state.write(self.number, entries, self._offsets())
 
     def serve_if_restored(self) -> None:
-        if self.outbox and not self.serving and not self.to_restore:
+        if self.producer and not self.serving and not self.to_restore:
             self._consumer.pause(self._log)
             for source, offset in self.done.items():
                 self._consumer.seek(source, offset)
@@ -82,13 +82,13 @@ class Partition:
             self._applied |= offsets
 
     async def log(self) -> None:
-        assert self.outbox
-        self._position = await self.outbox.send({self._log: [Message(*write) for write in self.unsaved.items()]})
+        assert self.producer
+        self._position = await self.producer.send({self._log: [Message(*write) for write in self.unsaved.items()]})
 
     def store(self) -> None:
         """Write what `log` has had acknowledged."""
         writes, self.unsaved, now = self.unsaved, {}, now_ms()
-        self._state.write(self.number, [(key, record, now) for key, record in writes.items()], self._bookmark())
+        self._state.write(self.number, [(key, record, now) for key, record in writes.items()], self._offsets())
 
     def advance(self) -> None:
         self.done |= self._applied
@@ -99,13 +99,13 @@ class Partition:
     async def release(self) -> None:
         if self.serving:
             self._consumer.pause(*self.sources)
-        outbox, self.outbox, self.serving = self.outbox, None, False
+        producer, self.producer, self.serving = self.producer, None, False
         self.unsaved, self._applied = {}, {}
-        if outbox:
-            await outbox.close()
+        if producer:
+            await producer.close()
 
-    def _bookmark(self) -> Bookmark:
-        return Bookmark(self._log_id, {self.number: self._position}, now_ms())
+    def _offsets(self) -> Offsets:
+        return Offsets(self._log_id, {self.number: self._position}, now_ms())
 
     async def _window_start(self, source: TopicPartition, window: int) -> int:
         end = (await self._consumer.end_offsets([source]))[source]

@@ -12,24 +12,26 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, ProducerFenced, TopicAuthorizationFailedError
 
-from liverecall.events import ledger
+from liverecall.engine.engine import Engine
+from liverecall.engine.settings import EngineSettings
+from liverecall.events import history_store
 from liverecall.events.settings import EventSettings, HistorySettings
 from liverecall.model.settings import ListSettings
-from liverecall.model.store import ModelStore
-from liverecall.stream import cluster
-from liverecall.stream.clients import Record, now_ms
-from liverecall.stream.engine import Engine
+from liverecall.model.store.model_store import ModelStore
 from liverecall.stream.loader import Loader
 from liverecall.stream.metrics import WorkerMetrics
 from liverecall.stream.partition import Partition
-from liverecall.stream.post import Batch, Post
-from liverecall.stream.settings import EngineSettings, KafkaSettings, WorkerSettings
-from liverecall.stream.state import State
+from liverecall.stream.router import RoutedBatch, Router
+from liverecall.stream.settings import WorkerSettings
+from liverecall.topics import cluster
+from liverecall.topics.clients import ConsumerRecord, now_ms
+from liverecall.topics.settings import KafkaSettings
+from liverecall.topics.state import State
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 4096
-_CHORES_EVERY = 1.0  # seconds between saving everything and committing, and so what a crash makes a worker repeat
+_CHECKPOINT_EVERY = 1.0  # seconds between saving everything and committing, and so what a crash makes a worker repeat
 _SAVE_AT = 256  # changed records of a partition, at which it is saved sooner
 _RECLAIM_EVERY = 3600.0  # well inside the day after which a broker forgets an idle producer's epoch
 
@@ -54,7 +56,7 @@ class Worker:
         public = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic, kafka.recalls_topic, kafka.rejected_topic)
         names = filter(None, (*public, kafka.interests_topic, self.changelog, cluster.forward_topic(kafka)))
         self.topics = cluster.ensure_topics(kafka, names, setup.history.window)
-        self._post = Post(kafka, setup.events, self.topics)
+        self._router = Router(kafka, setup.events, self.topics)
         self._engine = Engine(setup.history, setup.engine, setup.lists.top_n)
         store = ModelStore(setup.models)
         self._loader = Loader(store, self._state, self._engine, setup.lists, kafka, self.topics, metrics)
@@ -70,7 +72,7 @@ class Worker:
 
     async def run(self, consumer: AIOKafkaConsumer) -> None:
         """Serve until `stopping` is set. Any unexpected error ends this, and with it the process."""
-        self._consumer, next_chores = consumer, 0.0
+        self._consumer, next_checkpoint = consumer, 0.0
         self._loader.start()
         while not self.stopping:
             generation = self._generation
@@ -80,7 +82,7 @@ class Worker:
             except TimeoutError:
                 continue
             async with self._lock:
-                self._metrics.beat()
+                self._metrics.heartbeat()
                 self._take_version()
                 if self._assignment is not None:
                     await self._take_assignment()
@@ -88,9 +90,9 @@ class Worker:
                     await self._take(fetched)
                 for partition in self._owned if self._engine.served else ():
                     partition.serve_if_restored()
-                if time.monotonic() >= next_chores:
-                    await self._chores()
-                    next_chores = time.monotonic() + _CHORES_EVERY
+                if time.monotonic() >= next_checkpoint:
+                    await self._checkpoint()
+                    next_checkpoint = time.monotonic() + _CHECKPOINT_EVERY
         await self.revoked()
         if self._failure:
             raise self._failure
@@ -114,7 +116,7 @@ class Worker:
         self._generation += 1
         consumer.pause(*self._assignment)
 
-    async def _take(self, fetched: dict[TopicPartition, list[Record]]) -> None:
+    async def _take(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         clicks = {}
         for source, records in fetched.items():
             if source.topic == self.changelog:
@@ -124,35 +126,35 @@ class Worker:
         if clicks:
             await self._process(clicks)
 
-    async def _process(self, fetched: dict[TopicPartition, list[Record]]) -> None:
+    async def _process(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         # 1. Decode, and run the engine on the users' records. It drops what a record already holds.
         began = time.perf_counter()
-        batch = self._post.open(fetched.values())
-        homes, decoded = batch.key_homes(), time.perf_counter()
-        result = self._engine.process(batch.events, lambda keys: self._read(keys, homes), self._state.profiles)
+        batch = self._router.route(fetched.values())
+        partitions, decoded = batch.partition_of_keys(), time.perf_counter()
+        result = self._engine.process(batch.events, lambda keys: self._read(keys, partitions), self._state.profiles)
         computed = time.perf_counter()
-        self._post.address(batch, result)
+        self._router.add_lists(batch, result)
         # 2. Lists, rejects and forwards go first: until the changelog has an event, a crash repeats them.
         await self._send(batch)
         latency = (now_ms() - min(records[0].timestamp for records in fetched.values())) / 1000
-        writes: dict[int, ledger.Writes] = defaultdict(dict)
+        writes: dict[int, history_store.Writes] = defaultdict(dict)
         for key, record in result.writes.items():
-            writes[homes[key]][key] = record
+            writes[partitions[key]][key] = record
         for source, records in fetched.items():
             self._partitions[source.partition].hold(writes[source.partition], {source: records[-1].offset + 1})
         result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
         self._metrics.count(batch, result, self._engine, latency)
         # Small saves keep each pause short. On a backlog nobody notices pauses, and a user's writes may as well merge.
-        if latency < _CHORES_EVERY:
+        if latency < _CHECKPOINT_EVERY:
             await self._save([part for part in self._owned if len(part.unsaved) >= _SAVE_AT])
 
-    def _read(self, keys: list[bytes], homes: dict[bytes, int]) -> list[bytes | None]:
-        stored = self._state.read([(homes[key], key) for key in keys])
-        return [self._partitions[homes[key]].unsaved.get(key, record) for key, record in zip(keys, stored)]
+    def _read(self, keys: list[bytes], partitions: dict[bytes, int]) -> list[bytes | None]:
+        stored = self._state.read([(partitions[key], key) for key in keys])
+        return [self._partitions[partitions[key]].unsaved.get(key, record) for key, record in zip(keys, stored)]
 
-    async def _send(self, batch: Batch) -> None:
-        senders = {number: self._partitions[number].outbox for number in batch.letters}
-        await self._unless_fenced({n: outbox.send(batch.letters[n]) for n, outbox in senders.items() if outbox})
+    async def _send(self, batch: RoutedBatch) -> None:
+        senders = {number: self._partitions[number].producer for number in batch.outgoing}
+        await self._unless_fenced({n: producer.send(batch.outgoing[n]) for n, producer in senders.items() if producer})
 
     async def _save(self, partitions: list[Partition]) -> None:
         """Each step is a method, so that the fault tests can strike between any two."""
@@ -218,11 +220,11 @@ class Worker:
         except ProducerFenced:  # claimed by another in the meantime; the next commit shows whose it is
             await partition.release()
 
-    async def _chores(self) -> None:
+    async def _checkpoint(self) -> None:
         self._check_partitions()
         await self._save(self._owned)
         old = time.monotonic() - _RECLAIM_EVERY
-        unclaimed = [part for part in self._owned if not part.outbox or (part.serving and part.claimed_at < old)]
+        unclaimed = [part for part in self._owned if not part.producer or (part.serving and part.claimed_at < old)]
         # A commit only succeeds for a member of the group, so a deposed worker does not claim its way back.
         if await self._commit(always=bool(unclaimed)):
             await self._claim(unclaimed)
@@ -250,13 +252,13 @@ class Worker:
 
     async def _expire(self) -> None:
         """Remove records, and their lists, that nothing has been written to for a whole window. All must be saved."""
-        history, batch = self.setup.history, Batch()
+        history, batch = self.setup.history, RoutedBatch()
         stale = self._state.sweep(now_ms() - history.window - history.session_gap)
         expiring = [(part, stale[part.number]) for part in self._owned if part.serving and part.number in stale]
         for partition, keys in expiring:
-            batch.homes |= {key[1:].decode(): partition.number for key in keys if key[:1] == ledger.USER}
+            batch.partitions |= {key[1:].decode(): partition.number for key in keys if key[:1] == history_store.USER}
             self._metrics.expired.inc(len(keys))
-        self._post.erase(batch, list(batch.homes))
+        self._router.erase(batch, list(batch.partitions))
         await self._send(batch)
         for partition, keys in expiring:
             partition.hold(dict.fromkeys(keys), {})

@@ -5,12 +5,12 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from bench.rig import Rig
 from liverecall.cli.broker import Broker
-from liverecall.events.descriptions import Descriptions
-from liverecall.model.store import ModelStore
+from liverecall.events.files.descriptions import Descriptions
+from liverecall.model.store.model_store import ModelStore
 from liverecall.trainer.train import train
-from tests.support import ITEMS, SHOP, recipe, shoppers, write_log
+from tests.harness.deployment import Deployment
+from tests.support import ITEMS, SHOP, shoppers, small_config, write_log
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -23,7 +23,7 @@ torch.set_num_threads(1)
 def trained(tmp_path_factory):
     """A store that tests only read."""
     store, events = ModelStore(tmp_path_factory.mktemp("trained")), shoppers(1500)
-    train(store, recipe(epochs=4), [events], len(events), Descriptions(dict(SHOP.attributes)), Descriptions())
+    train(store, small_config(epochs=4), [events], len(events), Descriptions(dict(SHOP.attributes)), Descriptions())
     return store
 
 
@@ -54,8 +54,8 @@ def files(tmp_path):
 
 
 @pytest.fixture
-def rig(broker, store, tmp_path):
-    with Rig(broker.address, tmp_path, store.folder) as deployment:
+def deployment(broker, store, tmp_path):
+    with Deployment(broker.address, tmp_path, store.folder) as deployment:
         deployment.create(deployment.kafka.clicks_topic)
         yield deployment
 

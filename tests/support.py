@@ -8,23 +8,23 @@ import numpy as np
 import torch
 
 from liverecall.cli.shop import Shop
-from liverecall.events.descriptions import Descriptions
+from liverecall.engine.engine import Engine, LoadedModel
+from liverecall.engine.settings import EngineSettings
 from liverecall.events.event import Click, Event
-from liverecall.events.ledger import MemoryLedger
+from liverecall.events.files.descriptions import Descriptions
+from liverecall.events.history_store import MemoryHistoryStore
 from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import Recall
-from liverecall.model.features import Encoder
-from liverecall.model.index import Index
+from liverecall.model.features import FeatureExtractor
+from liverecall.model.item_filter import ItemFilter
+from liverecall.model.search.index import Index
 from liverecall.model.settings import ListSettings, TowerSettings
-from liverecall.model.shelf import Shelf
 from liverecall.model.version import Version
-from liverecall.stream.engine import Engine, Served
-from liverecall.stream.settings import EngineSettings
-from liverecall.trainer.fit import fit, quiet, read
-from liverecall.trainer.learner import Learner, Recipe
-from liverecall.trainer.publishing import make_refresh, make_weights
+from liverecall.trainer.fit import fit, no_progress, read
+from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.settings import TrainingSettings
 from liverecall.trainer.validation import validate
+from liverecall.trainer.versions import make_refresh, make_weights
 
 NOW = 1_700_000_000_000
 SHOP = Shop()
@@ -39,8 +39,8 @@ def shoppers(count, seed=1, days=2):
     return Shop(seed).events(count, NOW, days)
 
 
-def recipe(tower="hybrid", history=None, shape=None, **training):
-    return Recipe(
+def small_config(tower="hybrid", history=None, shape=None, **training):
+    return TrainingConfig(
         history or HistorySettings(),
         TowerSettings(tower=tower, **{"width": 32, "span": 12, **(shape or {})}),
         TrainingSettings(**{"epochs": 1, "held_out": 0.1, **training}),
@@ -48,9 +48,9 @@ def recipe(tower="hybrid", history=None, shape=None, **training):
 
 
 def learner_of(events, how=None):
-    learner = Learner(how or recipe())
-    learner.expect(Descriptions(dict(SHOP.attributes)), Descriptions())
-    read(learner, [events], len(events), quiet)
+    learner = Learner(how or small_config())
+    learner.preload(Descriptions(dict(SHOP.attributes)), Descriptions())
+    read(learner, [events], len(events), no_progress)
     fit(learner)
     return learner
 
@@ -62,7 +62,7 @@ def version_of(learner):
     return Version("test", make_weights(learner, network, validate(learner, network)), make_refresh(learner))
 
 
-class Desk:
+class LocalEngine:
     """An engine with its records."""
 
     def __init__(self, version, history=None, lists=None, publish="every", cache_mb=16):
@@ -70,15 +70,17 @@ class Desk:
         self.engine = Engine(
             history or HistorySettings(), EngineSettings(publish=publish, cache_mb=cache_mb), lists.top_n
         )
-        self.ledger, self.shelf, self.profiles = MemoryLedger(), Shelf(lists), {}
+        self.histories, self.item_filter, self.profiles = MemoryHistoryStore(), ItemFilter(lists), {}
         self.serve(version)
 
     def serve(self, version):
-        self.engine.switch(Served(version.name, Index(version.weights, version.refresh, self.shelf)))
+        self.engine.switch(LoadedModel(version.name, Index(version.weights, version.refresh, self.item_filter)))
 
     def process(self, events):
-        result = self.engine.process(events, self.ledger.read, lambda users: [self.profiles.get(u, "") for u in users])
-        self.ledger.write(result.writes, 0)
+        result = self.engine.process(
+            events, self.histories.read, lambda users: [self.profiles.get(u, "") for u in users]
+        )
+        self.histories.write(result.writes, 0)
         return result
 
     def items(self, *events):
@@ -86,17 +88,17 @@ class Desk:
 
 
 @torch.no_grad()
-def recompute(network, stretch):
+def recompute(network, sequence):
     """The eager tower over a whole stretch: the interests after each click [T, K, d]."""
-    features, one = Encoder(network.catalogue).encode([stretch])[0], np.zeros(1, np.int64)
+    features, one = FeatureExtractor(network.vocabularies).extract([sequence])[0], np.zeros(1, np.int64)
     embedded = network.embed(features, slice(None), slice(None))
     lists = (features.long.padded(one), features.session.padded(one), features.context.padded(one))
     step = network.first_step(embedded, embedded.parts.sum(1), *lists, features.resumed, lists[1] > 0)
     return network.tower.advance(step).interests.numpy()
 
 
-def lists_in(rig):
-    newest = rig.newest(rig.kafka.recalls_topic)
+def lists_in(deployment):
+    newest = deployment.newest(deployment.kafka.recalls_topic)
     return {key.decode(): msgspec.json.decode(value, type=Recall) for key, value in newest.items()}
 
 

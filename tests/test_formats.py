@@ -7,10 +7,10 @@ import pytest
 
 from liverecall.events.event import Click
 from liverecall.events.history import History
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
 from liverecall.trainer import checkpoint
-from liverecall.trainer.learner import Recipe
-from tests.support import NOW, Desk, click
+from liverecall.trainer.learner import TrainingConfig
+from tests.support import NOW, LocalEngine, click
 
 SAMPLES = Path(__file__).parent / "formats"
 
@@ -25,7 +25,7 @@ def test_a_user_record_of_format_1_opens_whole():
 def test_a_model_store_of_format_1_gives_the_list_it_gave():
     expected = json.loads((SAMPLES / "models-1.json").read_text())
     events = [click("u", item, seconds) for item, seconds in expected["clicks"]]
-    recall = Desk(ModelStore(SAMPLES / "models-1").require()).process(events).recalls[-1]
+    recall = LocalEngine(ModelStore(SAMPLES / "models-1").require()).process(events).recalls[-1]
     assert recall.item_ids[:5] == expected["item_ids"]
     assert recall.scores[:5] == pytest.approx(expected["scores"], abs=0.002)
-    assert checkpoint.load(SAMPLES / "models-1", Recipe())[0].events == expected["events"]
+    assert checkpoint.load(SAMPLES / "models-1", TrainingConfig())[0].events == expected["events"]

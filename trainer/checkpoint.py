@@ -7,26 +7,26 @@ import msgspec
 import torch
 from msgspec import Struct
 
-from liverecall.model import files
-from liverecall.stream.clients import Bookmark
+from liverecall.model.store import files
+from liverecall.topics.clients import Offsets
 from liverecall.trainer.clock import Clock
-from liverecall.trainer.examples import Lesson, examples_in
-from liverecall.trainer.learner import Learner, Recipe
+from liverecall.trainer.examples import TrainingSequence, examples_in
+from liverecall.trainer.learner import Learner, TrainingConfig
 
 _POPULARITY = ("counts", "totals", "evidence")
 
 
 class Reading(Struct):
-    bookmarks: dict[str, Bookmark] = {}  # by topic
+    bookmarks: dict[str, Offsets] = {}  # by topic
     skip_until: int = -1  # `train` took in the clicks up to this event time from files
 
 
-class _Facts(Struct):
+class _Facts(Struct, rename={"sequences": "lessons", "window_began": "moment_began"}):
     reading: Reading
     records: dict[bytes, tuple[int, bytes]]
     profiles: dict[str, str]
-    lessons: list[Lesson]
-    validation: list[Lesson]
+    sequences: list[TrainingSequence]
+    validation: list[TrainingSequence]
     share: float
     visits: list[int]
     awaited: dict[str, str]
@@ -34,7 +34,7 @@ class _Facts(Struct):
     events: int
     learned_until: int
     trained_until: int
-    moment_began: int
+    window_began: int
     clock: Clock
     counted_until: int
     origin: int
@@ -42,7 +42,7 @@ class _Facts(Struct):
 
 def save(store: Path, learner: Learner, reading: Reading) -> None:
     """Only between rounds: moments that have ended but are not yet learned are not saved."""
-    assert not learner.moments
+    assert not learner.windows
     optimiser, collector, popularity = learner.optimiser, learner.collector, learner.popularity
     optimiser.make_room()
     tensors = {f"popularity.{name}": torch.from_numpy(getattr(popularity, name)) for name in _POPULARITY}
@@ -51,9 +51,9 @@ def save(store: Path, learner: Learner, reading: Reading) -> None:
         tensors |= {f"adam.{number}.{name}": tensor.cpu() for name, tensor in state.items()}
     facts = _Facts(
         reading,
-        collector.ledger.records,
+        collector.histories.records,
         collector.profiles,
-        collector.lessons,
+        collector.sequences,
         collector.validation,
         collector.share,
         collector.visits,
@@ -62,7 +62,7 @@ def save(store: Path, learner: Learner, reading: Reading) -> None:
         learner.events,
         learner.learned_until,
         learner.trained_until,
-        learner.moment_began,
+        learner.window_began,
         learner.clock,
         popularity.clock,
         popularity.origin,
@@ -77,7 +77,7 @@ def save(store: Path, learner: Learner, reading: Reading) -> None:
         shutil.rmtree(stale)
 
 
-def load(store: Path, recipe: Recipe) -> tuple[Learner, Reading] | None:
+def load(store: Path, config: TrainingConfig) -> tuple[Learner, Reading] | None:
     """The tower is the checkpoint's, whatever the recipe says."""
     if not (folders := _checkpoints(store)):
         return None
@@ -85,7 +85,7 @@ def load(store: Path, recipe: Recipe) -> tuple[Learner, Reading] | None:
     with files.reading(folders[-1]):
         network, tensors = files.load_network(contents, manifest.about["settings"])
         facts = msgspec.msgpack.decode(contents["facts.msgpack"], type=_Facts)
-    learner = Learner(recipe, network)
+    learner = Learner(config, network)
     optimiser, collector, popularity = learner.optimiser, learner.collector, learner.popularity
     for name in _POPULARITY:
         setattr(popularity, name, tensors[f"popularity.{name}"].numpy().copy())
@@ -97,13 +97,13 @@ def load(store: Path, recipe: Recipe) -> tuple[Learner, Reading] | None:
             _, number, name = key.split(".")
             adam["state"].setdefault(int(number), {})[name] = tensor
     optimiser.adam.load_state_dict(adam)
-    collector.ledger.records, collector.profiles = facts.records, facts.profiles
-    collector.lessons, collector.validation = facts.lessons, facts.validation
-    collector.size = examples_in(facts.lessons)
+    collector.histories.records, collector.profiles = facts.records, facts.profiles
+    collector.sequences, collector.validation = facts.sequences, facts.validation
+    collector.size = examples_in(facts.sequences)
     collector.share, collector.visits = facts.share, facts.visits
     learner.awaited, learner.listed, learner.events = facts.awaited, facts.listed, facts.events
     learner.learned_until, learner.trained_until = facts.learned_until, facts.trained_until
-    learner.moment_began, learner.clock = facts.moment_began, facts.clock
+    learner.window_began, learner.clock = facts.window_began, facts.clock
     popularity.clock, popularity.origin = facts.counted_until, facts.origin
     return learner, facts.reading
 

@@ -10,28 +10,28 @@ from liverecall.events.event import Event
 from liverecall.events.wire import MAX_AHEAD
 from liverecall.settings import MINUTE
 
-_VOTERS, _QUORUM = 41, 5
+_RECENT_USERS, _LEAST_USERS = 41, 5
 _REWIND_AFTER = 500  # events in a row that are well behind
 
 
-class Clock(Struct):
+class Clock(Struct, rename={"latest_times": "votes"}):
     """The median of the newest times of the users who were heard from last."""
 
     now: int = 0  # 0 until enough users have been heard
-    votes: dict[int, int] = {}  # by a hash of the user, the newest last
+    latest_times: dict[int, int] = {}  # by a hash of the user, the newest last
     behind: int = 0
 
-    def hear(self, events: Sequence[Event]) -> None:
+    def observe(self, events: Sequence[Event]) -> None:
         """`events` come in the order of arrival. Only lasting evidence turns the clock back, and never far."""
-        heard: dict[int, int] = {}
+        recent: dict[int, int] = {}
         for event in reversed(events):
-            heard.setdefault(xxh3_64_intdigest(event.user.encode()), event.click.time)
-            if len(heard) == _VOTERS:
+            recent.setdefault(xxh3_64_intdigest(event.user.encode()), event.click.time)
+            if len(recent) == _RECENT_USERS:
                 break
-        earlier = [vote for vote in self.votes.items() if vote[0] not in heard]
-        self.votes = dict([*earlier, *reversed(heard.items())][-_VOTERS:])
-        if len(self.votes) >= _QUORUM:
-            median = median_high(self.votes.values())
+        earlier = [entry for entry in self.latest_times.items() if entry[0] not in recent]
+        self.latest_times = dict([*earlier, *reversed(recent.items())][-_RECENT_USERS:])
+        if len(self.latest_times) >= _LEAST_USERS:
+            median = median_high(self.latest_times.values())
             self.behind = self.behind + len(events) if 10 * MINUTE < self.now - median <= MAX_AHEAD else 0
             if median > self.now or self.behind >= _REWIND_AFTER:
                 self.now, self.behind = median, 0

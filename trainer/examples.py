@@ -5,120 +5,128 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from liverecall.events import ledger
+from liverecall.events import history_store
 from liverecall.events.attributes import Attributes
 from liverecall.events.event import Click, Event
-from liverecall.events.history import UNCHANGED, History, Outcome, Rules
-from liverecall.model.features import Stretch
+from liverecall.events.history import UNCHANGED, History, HistoryPolicy, Outcome
+from liverecall.model.features import UserSequence
 from liverecall.trainer.settings import TrainingSettings
 
 VALIDATION_EXAMPLES = 1200
 _PROFILES_PER_HISTORY = 10  # profiles are small, and idle users have them too
 
 
-class Lesson(Struct, array_like=True):
+class TrainingSequence(Struct, array_like=True):
     """A stretch whose clicks from `first` on are each to be predicted from those before."""
 
     user: str
-    stretch: Stretch
+    sequence: UserSequence
     first: int
 
     @property
     def size(self) -> int:
-        return len(self.stretch.session) - self.first
+        return len(self.sequence.session) - self.first
 
 
-def lot(key: bytes) -> float:
+def sample_rank(key: bytes) -> float:
     """A user's fixed place in [0, 1): the low ones are held out, and the high ones leave the sample first."""
     return xxh3_64_intdigest(key) / 2**64
 
 
-class Collector:
-    def __init__(self, rules: Rules, settings: TrainingSettings) -> None:
-        self._rules, self._settings = rules, settings
-        self.ledger = ledger.MemoryLedger()
+class ExampleCollector:
+    def __init__(self, policy: HistoryPolicy, settings: TrainingSettings) -> None:
+        self._policy, self._settings = policy, settings
+        self.histories = history_store.MemoryHistoryStore()
         self.profiles: dict[str, Attributes] = {}
         self.share = 1.0  # of users whose histories are held
-        self.lessons: list[Lesson] = []
-        self.validation: list[Lesson] = []
+        self.sequences: list[TrainingSequence] = []
+        self.validation: list[TrainingSequence] = []
         self.size = 0  # examples in `lessons`
         self.visits = [0, 0]  # clicks that continued a visit, and clicks that began a further one
-        self._open: dict[str, Lesson] = {}
+        self._open: dict[str, TrainingSequence] = {}
 
     def observe(self, events: Sequence[Event], now: int, learned_until: int) -> tuple[list[Click], list[Click]]:
         """The clicks that are new, and those of them that count toward popularity."""
-        rules, fresh, votes = self._rules, [], []
-        lots = {event.user: lot(ledger.user_key(event.user)) for event in events}
-        histories = ledger.load((user for user, place in lots.items() if place < self.share), self.ledger.read)
+        policy, fresh, distinct = self._policy, [], []
+        ranks = {event.user: sample_rank(history_store.user_key(event.user)) for event in events}
+        histories = history_store.load(
+            (user for user, place in ranks.items() if place < self.share), self.histories.read
+        )
         for event in events:
             click, history = event.click, histories.get(event.user)
             if history is None:  # outside the sample, where a resend or a bot would go unnoticed: no vote
-                if rules.counts(click.type):
+                if policy.counts(click.type):
                     fresh.append(click)
                 continue
             # A user's repeats are one vote, so that nobody makes an item popular alone.
             repeat = click.item in [held.item for held in history.clicks]
-            lesson = self._open.pop(event.user, None) or self._lesson(event.user, history)
+            entry = self._open.pop(event.user, None) or self._start_sequence(event.user, history)
             previous = history.clicks[-1] if history.clicks else None
-            outcome = rules.apply(history, event)
+            outcome = policy.apply(history, event)
             if outcome is Outcome.FORGOTTEN:
                 self._forget(event.user)
             elif outcome in UNCHANGED or outcome is Outcome.HIDDEN:
-                if lesson.size > 0:
-                    self._open[event.user] = lesson
+                if entry.size > 0:
+                    self._open[event.user] = entry
             else:
                 fresh.append(click)
                 if not repeat:
-                    votes.append(click)
+                    distinct.append(click)
                 if previous and outcome is not Outcome.LATE and click.time > learned_until:
-                    self._teach(lesson, click, rules.linked(previous, click), lots[event.user])
+                    self._add_example(entry, click, policy.linked(previous, click), ranks[event.user])
                     if outcome is Outcome.EXTENDED:
-                        self._open[event.user] = lesson
+                        self._open[event.user] = entry
         for user, history in histories.items():
-            self.ledger.write(ledger.save(user, history), now)
+            self.histories.write(history_store.save(user, history), now)
         self._bound(now)
-        return fresh, votes
+        return fresh, distinct
 
-    def describe(self, user: str, profile: Attributes) -> None:
-        if profile and lot(ledger.user_key(user)) < self.share:
+    def set_profile(self, user: str, profile: Attributes) -> None:
+        if profile and sample_rank(history_store.user_key(user)) < self.share:
             self.profiles[user] = profile
         else:
             self.profiles.pop(user, None)
 
-    def take(self) -> list[Lesson]:
-        lessons, self.lessons, self.size = self.lessons, [], 0
+    def take(self) -> list[TrainingSequence]:
+        sequences, self.sequences, self.size = self.sequences, [], 0
         self._open.clear()
-        return lessons
+        return sequences
 
-    def _lesson(self, user: str, history: History) -> Lesson:
-        stretch = Stretch.of(history, self._rules, self.profiles.get(user, ""))
-        return Lesson(user, stretch, first=len(stretch.session))
+    def _start_sequence(self, user: str, history: History) -> TrainingSequence:
+        sequence = UserSequence.of(history, self._policy, self.profiles.get(user, ""))
+        return TrainingSequence(user, sequence, first=len(sequence.session))
 
-    def _teach(self, lesson: Lesson, click: Click, linked: bool, place: float) -> None:
+    def _add_example(self, entry: TrainingSequence, click: Click, linked: bool, place: float) -> None:
         self.visits[not linked] += 1
         # The next visit follows other laws than the next click, and is learned only where visits are mostly
         # single clicks, which would otherwise leave little to learn from.
         if not linked and self.visits[1] < 2 * self.visits[0]:
             return
         held_out = place < self._settings.held_out * self.share
-        if not lesson.size:
-            (self.validation if held_out else self.lessons).append(lesson)
-        lesson.stretch.session.append(click)
+        if not entry.size:
+            (self.validation if held_out else self.sequences).append(entry)
+        entry.sequence.session.append(click)
         self.size += not held_out
 
     def _forget(self, user: str) -> None:
-        self.lessons = [lesson for lesson in self.lessons if lesson.user != user]
-        self.validation = [lesson for lesson in self.validation if lesson.user != user]
-        self.size = examples_in(self.lessons)
+        self.sequences = [entry for entry in self.sequences if entry.user != user]
+        self.validation = [entry for entry in self.validation if entry.user != user]
+        self.size = examples_in(self.sequences)
 
     def _bound(self, now: int) -> None:
-        self.ledger.expire(now - self._rules.window - self._rules.gap)
-        held = len(self.ledger.records)
+        self.histories.expire(now - self._policy.window - self._policy.gap)
+        held = len(self.histories.records)
         if max(held, len(self.profiles) / _PROFILES_PER_HISTORY) > self._settings.max_users:
             self.share *= 0.8
-            gone = [key for key in self.ledger.records if key[:1] == ledger.USER and lot(key) >= self.share]
-            self.ledger.write(dict.fromkeys(gone), now)
-            self.profiles = {u: p for u, p in self.profiles.items() if lot(ledger.user_key(u)) < self.share}
+            gone = [
+                key
+                for key in self.histories.records
+                if key[:1] == history_store.USER and sample_rank(key) >= self.share
+            ]
+            self.histories.write(dict.fromkeys(gone), now)
+            self.profiles = {
+                u: p for u, p in self.profiles.items() if sample_rank(history_store.user_key(u)) < self.share
+            }
         elif max(held, len(self.profiles)) < self._settings.max_users / 4:
             self.share = min(self.share * 1.001, 1.0)
         surplus = examples_in(self.validation) - VALIDATION_EXAMPLES
@@ -126,5 +134,5 @@ class Collector:
             surplus -= self.validation.pop(0).size
 
 
-def examples_in(lessons: Iterable[Lesson]) -> int:
-    return sum(lesson.size for lesson in lessons)
+def examples_in(sequences: Iterable[TrainingSequence]) -> int:
+    return sum(entry.size for entry in sequences)

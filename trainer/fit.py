@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, groupby
 
 from liverecall.events.event import Event
-from liverecall.events.log import Log
+from liverecall.events.files.log import Log
 from liverecall.settings import DAY
-from liverecall.trainer.learner import Learner, Recipe
-from liverecall.trainer.moment import Moment
+from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.validation import validate
+from liverecall.trainer.window import TrainingWindow
 
-ONLINE_PACE = 0.25  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
+ONLINE_LR_SCALE = 0.25  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
 _WARM_UP = 20_000  # examples
 _PATIENCE = 3
 
 Progress = Callable[[str, float, float], None]  # a task, how much is done, and of how much
 
 
-def quiet(task: str, done: float, total: float) -> None:
+def no_progress(task: str, done: float, total: float) -> None:
     """Progress that nobody watches."""
 
 
@@ -28,20 +28,20 @@ def periods(batches: Iterable[list[Event]], length: int) -> Iterator[tuple[int, 
         yield number * length, list(events)
 
 
-def horizon(log: Log, until: int, recipe: Recipe) -> int:
+def horizon(log: Log, until: int, config: TrainingConfig) -> int:
     """Where to start reading a long log: early enough to fill both the budget and every active user's window."""
-    surplus = log.count_between(0, until) - 2 * recipe.training.budget
-    return 0 if surplus <= 0 else min(log.time_at(surplus), until - recipe.history.window - DAY)
+    surplus = log.count_between(0, until) - 2 * config.training.budget
+    return 0 if surplus <= 0 else min(log.time_at(surplus), until - config.history.window - DAY)
 
 
 def read(learner: Learner, batches: Iterable[list[Event]], total: int, progress: Progress) -> None:
     done, next_retirement = 0, 0
-    for _, events in periods(batches, learner.recipe.schedule.retrain_every):
+    for _, events in periods(batches, learner.config.schedule.retrain_every):
         learner.observe(events)
         done += len(events)
         if done >= next_retirement:
             learner.retire()
-            next_retirement = done + learner.recipe.training.max_items // 10
+            next_retirement = done + learner.config.training.max_items // 10
         progress("Making examples", done, total)
 
 
@@ -53,38 +53,38 @@ def held_out_score(learner: Learner) -> float:
 
 def fit(
     learner: Learner,
-    progress: Progress = quiet,
-    judge: Callable[[Learner], float] = held_out_score,
-    last_pace: float = ONLINE_PACE,
+    progress: Progress = no_progress,
+    validation_score: Callable[[Learner], float] = held_out_score,
+    last_lr_scale: float = ONLINE_LR_SCALE,
 ) -> int:
     """Learn the waiting examples, oldest moment first, and keep the pass that `judge` likes best. Its number."""
-    learner.end_moment()
-    training, examples = learner.recipe.training, learner.examples
+    learner.close_window()
+    training, examples = learner.config.training, learner.examples
     total, done = max(min(training.epochs * examples, training.budget), examples, 1), 0
 
-    def pace(size: int) -> float:
+    def lr_scale(size: int) -> float:
         nonlocal done
         done += size
         progress("Training", done, total)
-        return min(done / min(_WARM_UP, total / 20), 1) * (1 - (1 - last_pace) * min(done / total, 1))
+        return min(done / min(_WARM_UP, total / 20), 1) * (1 - (1 - last_lr_scale) * min(done / total, 1))
 
     best, best_score, best_epoch = None, -math.inf, 0
     for epoch in range(1, math.ceil(total / max(examples, 1)) + 1):
         # Dropout sets in over three passes, as there comes to be something to memorise.
-        learner.study(_newest(learner.moments, total - done), pace, dropout=min((epoch - 1) / 3, 1))
-        done, score = epoch * examples, judge(learner)
+        learner.train_epoch(_newest(learner.windows, total - done), lr_scale, dropout=min((epoch - 1) / 3, 1))
+        done, score = epoch * examples, validation_score(learner)
         if learner.network.finite() and not score <= best_score:
             best, best_score, best_epoch = learner.network.snapshot(), score, epoch
         elif epoch - best_epoch >= _PATIENCE:
             break
     if best and best_epoch < epoch:
         learner.revert(best)
-    learner.moments.clear()
+    learner.windows.clear()
     progress("Training", total, total)
     return best_epoch
 
 
-def _newest(moments: Sequence[Moment], examples: int) -> list[Moment]:
+def _newest(windows: Sequence[TrainingWindow], examples: int) -> list[TrainingWindow]:
     """The fewest last moments that hold this many examples, for a pass that the budget cuts short."""
-    before = accumulate((moment.size for moment in reversed(moments)), initial=0)
-    return [moment for moment, held in zip(reversed(moments), before) if held < examples][::-1]
+    before = accumulate((window.size for window in reversed(windows)), initial=0)
+    return [window for window, held in zip(reversed(windows), before) if held < examples][::-1]

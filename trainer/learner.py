@@ -9,29 +9,29 @@ import numpy as np
 import torch
 
 from liverecall.events.attributes import Attributes, overlay
-from liverecall.events.change import Change
-from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import LAST_TIME, Click, Event
-from liverecall.events.history import Rules
+from liverecall.events.files.descriptions import Descriptions
+from liverecall.events.history import HistoryPolicy
+from liverecall.events.item_update import ItemUpdate
 from liverecall.events.settings import HistorySettings
-from liverecall.model.catalogue import ITEM, TYPE, USER, Ints
 from liverecall.model.network import Network
 from liverecall.model.settings import TowerSettings
 from liverecall.model.version import Weights
+from liverecall.model.vocabulary import ITEM, TYPE, USER, Ints
 from liverecall.settings import DAY
 from liverecall.trainer.clock import Clock
-from liverecall.trainer.examples import Collector
-from liverecall.trainer.moment import Moment
+from liverecall.trainer.examples import ExampleCollector
 from liverecall.trainer.optimiser import SETTLED, Optimiser
 from liverecall.trainer.popularity import Doubles, Popularity
 from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
+from liverecall.trainer.window import TrainingWindow
 
 _TRAFFIC_DRAWS = 16_384  # how finely a moment remembers its traffic
-_LARGEST_MOMENT = 1_000_000
+_LARGEST_WINDOW = 1_000_000
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingConfig:
     """The settings that training follows."""
 
     history: HistorySettings = field(default_factory=HistorySettings)
@@ -41,96 +41,96 @@ class Recipe:
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, network: Network | None = None) -> None:
-        self.recipe = recipe
-        torch.manual_seed(recipe.training.seed)
-        self.random = np.random.default_rng(recipe.training.seed)
-        self.network = network or Network.empty(recipe.tower)
-        self.catalogue = self.network.catalogue
+    def __init__(self, config: TrainingConfig, network: Network | None = None) -> None:
+        self.config = config
+        torch.manual_seed(config.training.seed)
+        self.random = np.random.default_rng(config.training.seed)
+        self.network = network or Network.empty(config.tower)
+        self.vocabularies = self.network.vocabularies
         self.optimiser = self._optimiser_for(self.network)
         self.clock, self.popularity = Clock(), Popularity()
-        self.collector = Collector(Rules(recipe.history), recipe.training)
-        self.moments: deque[Moment] = deque()
+        self.collector = ExampleCollector(HistoryPolicy(config.history), config.training)
+        self.windows: deque[TrainingWindow] = deque()
         self.awaited: dict[str, Attributes] = {}  # attributes of items that enter at their first click, or are off
         self.listed: set[str] = set()  # items that their owner described, which stay while they are available
         self.changed: dict[str, None] = {}  # items that are new or newly described, oldest first
         self.events = self.descriptions = 0  # how many were taken in
         self.learned_until = -1  # clicks up to this time were learned by the weights that training began from
         self.trained_until = -1  # the time of the newest click, wild ones aside
-        self.moment_began = 0
+        self.window_began = 0
 
     def take_over(self, weights: Weights) -> None:
         """Go on from published weights alone, which this learner's network is a copy of."""
-        self.learned_until = self.trained_until = weights.record.trained_until
-        self.events = weights.record.events
+        self.learned_until = self.trained_until = weights.info.trained_until
+        self.events = weights.info.events
         self.popularity.assume(np.exp(weights.log_popularity.astype(np.float64)), self.trained_until)
         self.clock.now = self.popularity.clock
         self.optimiser.item_squares += SETTLED
         self.optimiser.token_squares += SETTLED
 
-    def describe(self, item: str, change: Change) -> None:
+    def describe(self, item: str, change: ItemUpdate) -> None:
         """Add, change or remove an item. One that is switched off is awaited, so that it returns with all it had."""
-        catalogue, row = self.catalogue, self.catalogue.items.rows.get(item, 0)
-        available, awaited = catalogue.available(item, change), self.awaited.pop(item, "")
-        attributes = change.applied_to(catalogue.attributes[row] if row else awaited)
+        vocabularies, row = self.vocabularies, self.vocabularies.items.rows.get(item, 0)
+        available, awaited = vocabularies.available(item, change), self.awaited.pop(item, "")
+        attributes = change.applied_to(vocabularies.attributes[row] if row else awaited)
         self.descriptions += 1
         self.listed.discard(item)
-        catalogue.unavailable.discard(item)
+        vocabularies.unavailable.discard(item)
         if available and (row := self._admit(item)):
             self.listed.add(item)
         elif not change.removed:
             self.awaited[item] = attributes
         if not available and (row or not change.removed):
-            catalogue.unavailable.add(item)
+            vocabularies.unavailable.add(item)
         if row:
             self._set_attributes(row, attributes)
 
-    def expect(self, items: Descriptions, users: Descriptions) -> None:
+    def preload(self, items: Descriptions, users: Descriptions) -> None:
         """Take attributes from files. Their items enter the catalogue when they are first clicked."""
         self.awaited.update(items.attributes)
-        self.catalogue.unavailable |= items.unavailable
+        self.vocabularies.unavailable |= items.unavailable
         self.collector.profiles.update(users.attributes)
 
     def observe(self, events: Sequence[Event]) -> None:
         """Take in events. A moment ends once it has enough examples and popularity has moved on."""
-        schedule = self.recipe.schedule
-        self.clock.hear(events)
+        schedule = self.config.schedule
+        self.clock.observe(events)
         if self.clock.now < self.popularity.clock:
             self.popularity.rewind(self.clock.now)
         ordered = sorted(events, key=lambda event: event.click.time)
         for _, period in groupby(ordered, lambda event: event.click.time // schedule.retrain_every):
             part = list(period)
             began, size = part[0].click.time, self.collector.size
-            moved_on = began - self.moment_began >= self.popularity.half_life / 2
-            if size >= _LARGEST_MOMENT or (size >= schedule.min_examples and moved_on and self._past_period(began)):
-                self.end_moment()
+            moved_on = began - self.window_began >= self.popularity.half_life / 2
+            if size >= _LARGEST_WINDOW or (size >= schedule.min_examples and moved_on and self._past_period(began)):
+                self.close_window()
             if not self.collector.size:
-                self.moment_began = began
+                self.window_began = began
             now = min(self.clock.now, part[-1].click.time) or began
             self.count(*self.collector.observe(part, now, self.learned_until))
 
-    def count(self, fresh: list[Click], votes: list[Click]) -> None:
+    def count(self, fresh: list[Click], distinct: list[Click]) -> None:
         """Let new clicks grow the vocabularies, and votes the popularity."""
-        catalogue, capacity = self.catalogue, self.recipe.training.max_tokens
+        vocabularies, capacity = self.vocabularies, self.config.training.max_tokens
         self.events += len(fresh)
         for item, carried in dict.fromkeys((click.item, click.attributes) for click in fresh):
-            if (row := catalogue.items.rows.get(item) or self._admit(item)) and carried:
-                stored = catalogue.attributes[row]
+            if (row := vocabularies.items.rows.get(item) or self._admit(item)) and carried:
+                stored = vocabularies.attributes[row]
                 # An owner's description outranks what a click carried.
                 merged = overlay(carried, stored) if item in self.listed else overlay(stored, carried)
                 self._set_attributes(row, merged)
         for kind, profile in dict.fromkeys((click.type, click.profile) for click in fresh):
-            catalogue.add_tokens(TYPE, kind, capacity)
-            catalogue.add_tokens(USER, profile, capacity)
-        rows = catalogue.items.find(click.item for click in votes)
-        times = np.array([click.time for click in votes], np.int64).clip(max=self.clock.now)
-        self.popularity.add(rows[rows > 0], times[rows > 0], len(catalogue.items.rows))
+            vocabularies.add_tokens(TYPE, kind, capacity)
+            vocabularies.add_tokens(USER, profile, capacity)
+        rows = vocabularies.items.find(click.item for click in distinct)
+        times = np.array([click.time for click in distinct], np.int64).clip(max=self.clock.now)
+        self.popularity.add(rows[rows > 0], times[rows > 0], len(vocabularies.items.rows))
         horizon = self.clock.now + DAY if self.clock.now else LAST_TIME
         self.trained_until = max([self.trained_until, *(click.time for click in fresh if click.time <= horizon)])
 
     def shares(self) -> Doubles:
         """Each row's popularity; zero for rows that stand for no item."""
-        items = self.catalogue.items
+        items = self.vocabularies.items
         shares = self.popularity.shares(len(items), len(items.rows))
         shares[items.vacant] = 0
         return shares
@@ -138,46 +138,48 @@ class Learner:
     @property
     def examples(self) -> int:
         """How many wait to be learned."""
-        return self.collector.size + sum(moment.size for moment in self.moments)
+        return self.collector.size + sum(window.size for window in self.windows)
 
-    def end_moment(self) -> None:
-        if not (lessons := self.collector.take()):
+    def close_window(self) -> None:
+        if not (sequences := self.collector.take()):
             return
-        catalogue, training, shares = self.catalogue, self.recipe.training, self.shares()
-        for profile in dict.fromkeys(lesson.stretch.profile for lesson in lessons):
-            catalogue.add_tokens(USER, profile, training.max_tokens)
+        vocabularies, training, shares = self.vocabularies, self.config.training, self.shares()
+        for profile in dict.fromkeys(entry.sequence.profile for entry in sequences):
+            vocabularies.add_tokens(USER, profile, training.max_tokens)
         # Rare items are remembered by a sample, each standing for several.
         least = 1 / _TRAFFIC_DRAWS if len(shares) > _TRAFFIC_DRAWS / 2 else 1e-30
         drawn = np.flatnonzero(self.random.random(len(shares)) * least < shares)
-        traffic = dict(zip((catalogue.items.names[row] for row in drawn.tolist()), shares[drawn].clip(least)))
-        for lesson in lessons:
-            for click in lesson.stretch.session[lesson.first :]:
+        traffic = dict(zip((vocabularies.items.names[row] for row in drawn.tolist()), shares[drawn].clip(least)))
+        for entry in sequences:
+            for click in entry.sequence.session[entry.first :]:
                 if click.item not in traffic:
-                    traffic[click.item] = shares[catalogue.items.rows.get(click.item, 0)] or 1 / _TRAFFIC_DRAWS
-        self.moments.append(Moment(catalogue, lessons, list(traffic), np.array(list(traffic.values()))))
+                    traffic[click.item] = shares[vocabularies.items.rows.get(click.item, 0)] or 1 / _TRAFFIC_DRAWS
+        self.windows.append(TrainingWindow(vocabularies, sequences, list(traffic), np.array(list(traffic.values()))))
         surplus = self.examples - training.budget
-        while len(self.moments) > 1 and surplus > 0:
-            surplus -= self.moments.popleft().size
+        while len(self.windows) > 1 and surplus > 0:
+            surplus -= self.windows.popleft().size
 
-    def study(self, moments: Iterable[Moment], pace: Callable[[int], float], dropout: float = 0.0) -> None:
+    def train_epoch(
+        self, windows: Iterable[TrainingWindow], lr_scale: Callable[[int], float], dropout: float = 0.0
+    ) -> None:
         """One pass, at these shares of the rates and of the dropout. `pace` is told each batch's size."""
-        training = self.recipe.training
-        options = (training.batch_size, training.negatives, training.next_items, self.recipe.history.exclude_seen)
+        training = self.config.training
+        options = (training.batch_size, training.negatives, training.next_items, self.config.history.exclude_seen)
         self.optimiser.make_room()
         for module in self.network.tower.train().modules():
             if isinstance(module, torch.nn.Dropout):
                 module.p = dropout * self.network.settings.dropout
-        for moment in moments:
-            for batch in moment.batches(*options, self.random):
-                self.optimiser.step(batch, pace(len(batch.targets)))
+        for window in windows:
+            for batch in window.batches(*options, self.random):
+                self.optimiser.step(batch, lr_scale(len(batch.targets)))
         self.network.tower.eval()
 
     def revert(self, known: Network) -> None:
         """Go back to these weights, under the present vocabularies."""
         network = self.network
         self.optimiser.make_room()
-        rows = known.catalogue.items.find(self.catalogue.items.names)
-        tokens = known.catalogue.tokens.find(self.catalogue.tokens.names)
+        rows = known.vocabularies.items.find(self.vocabularies.items.names)
+        tokens = known.vocabularies.tokens.find(self.vocabularies.tokens.names)
         network.item_table, network.token_table = known.item_table[rows], known.token_table[tokens]
         network.tower.load_state_dict(known.tower.state_dict())
         squares = self.optimiser.item_squares, self.optimiser.token_squares
@@ -186,60 +188,60 @@ class Learner:
 
     def retire(self) -> None:
         """Free the rows of items long unclicked, and near a capacity those of the least used."""
-        catalogue, training = self.catalogue, self.recipe.training
+        vocabularies, training = self.vocabularies, self.config.training
         self.optimiser.make_room()
-        demand = self.popularity.lasting(len(catalogue.items))
-        demand[catalogue.items.find(self.listed)] += 1
-        demand[catalogue.items.vacant] = np.inf
-        rows = _least(demand, len(catalogue.items.rows), training.max_items, idle=0.01)
+        demand = self.popularity.lasting(len(vocabularies.items))
+        demand[vocabularies.items.find(self.listed)] += 1
+        demand[vocabularies.items.vacant] = np.inf
+        rows = _least(demand, len(vocabularies.items.rows), training.max_items, idle=0.01)
         for row in rows.tolist():
-            item = catalogue.items.names[row]
+            item = vocabularies.items.names[row]
             self.listed.discard(item)
             self.changed.pop(item, None)
             if item not in self.awaited:
-                catalogue.unavailable.discard(item)
-            catalogue.describe(row, "")
-        catalogue.items.retire(rows.tolist())
+                vocabularies.unavailable.discard(item)
+            vocabularies.set_attributes(row, "")
+        vocabularies.items.retire(rows.tolist())
         self.popularity.retire(rows)
         self.network.item_table[rows] = self.optimiser.item_squares[rows] = 0
 
         uses = self.optimiser.token_squares.cpu().numpy().astype(np.float64)
-        uses += np.bincount(catalogue.item_tokens.ravel(), minlength=len(uses))
-        uses[catalogue.tokens.vacant] = np.inf
-        tokens = _least(uses, len(catalogue.tokens.rows), training.max_tokens, idle=0)
-        catalogue.tokens.retire(tokens.tolist())
+        uses += np.bincount(vocabularies.item_tokens.ravel(), minlength=len(uses))
+        uses[vocabularies.tokens.vacant] = np.inf
+        tokens = _least(uses, len(vocabularies.tokens.rows), training.max_tokens, idle=0)
+        vocabularies.tokens.retire(tokens.tolist())
         self.network.token_table[tokens] = self.optimiser.token_squares[tokens] = 0
-        for row in np.flatnonzero(np.isin(catalogue.item_tokens, tokens).any(axis=1)).tolist():
-            catalogue.describe(row, catalogue.attributes[row])
-        for features in (moment.features for moment in self.moments if len(rows) or len(tokens)):
+        for row in np.flatnonzero(np.isin(vocabularies.item_tokens, tokens).any(axis=1)).tolist():
+            vocabularies.set_attributes(row, vocabularies.attributes[row])
+        for features in (window.features for window in self.windows if len(rows) or len(tokens)):
             for table, gone in ((features.rows, rows), (features.tokens, tokens), (features.profiles, tokens)):
                 table[np.isin(table, gone)] = 0
 
     def _past_period(self, time: int) -> bool:
-        period = self.recipe.schedule.retrain_every
-        return time // period > self.moment_began // period
+        period = self.config.schedule.retrain_every
+        return time // period > self.window_began // period
 
     def _admit(self, item: str) -> int:
-        if known := self.catalogue.items.rows.get(item):
+        if known := self.vocabularies.items.rows.get(item):
             return known
-        if row := self.catalogue.add_item(item, self.recipe.training.max_items):
+        if row := self.vocabularies.add_item(item, self.config.training.max_items):
             self.changed[item] = None
             self._set_attributes(row, self.awaited.get(item, ""))
-            if item not in self.catalogue.unavailable:
+            if item not in self.vocabularies.unavailable:
                 self.awaited.pop(item, None)
         return row
 
     def _set_attributes(self, row: int, attributes: Attributes) -> None:
-        if attributes != self.catalogue.attributes[row]:
-            self.catalogue.add_tokens(ITEM, attributes, self.recipe.training.max_tokens)
-            self.catalogue.describe(row, attributes)
-            self.changed[self.catalogue.items.names[row]] = None
+        if attributes != self.vocabularies.attributes[row]:
+            self.vocabularies.add_tokens(ITEM, attributes, self.config.training.max_tokens)
+            self.vocabularies.set_attributes(row, attributes)
+            self.changed[self.vocabularies.items.names[row]] = None
 
     def _optimiser_for(self, network: Network) -> Optimiser:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         network.item_table, network.token_table = (network.item_table.to(device), network.token_table.to(device))
         network.tower.to(device)
-        return Optimiser(network, self.recipe.training)
+        return Optimiser(network, self.config.training)
 
 
 def _least(demand: Doubles, held: int, capacity: int, idle: float) -> Ints:

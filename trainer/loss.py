@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from liverecall.model.network import Embedded, Network
-from liverecall.trainer.moment import Batch
+from liverecall.trainer.window import TrainingBatch
 
 _TILE = 100_000  # affinities at a time on a CPU, so that they stay in its cache
 
@@ -15,7 +15,7 @@ def target_shares(targets: Tensor) -> Tensor:
     return (targets > 0) / (targets > 0).sum(1, keepdim=True)
 
 
-def forward(network: Network, embedded: Embedded, batch: Batch) -> tuple[Tensor, Tensor]:
+def forward(network: Network, embedded: Embedded, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
     """The interests at each example [N, K, d] and the candidates' vectors [C, d]."""
     vectors = embedded.parts.sum(1)
     step = network.first_step(embedded, vectors, batch.long, batch.session, batch.context, batch.resumed, batch.wanted)
@@ -30,7 +30,7 @@ def score(affinities: Tensor, bias: Tensor, seen: Tensor) -> tuple[Tensor, Tenso
 
 
 @torch.no_grad()
-def gradients(network: Network, batch: Batch, interests: Tensor, items: Tensor) -> tuple[float, Tensor, Tensor]:
+def gradients(network: Network, batch: TrainingBatch, interests: Tensor, items: Tensor) -> tuple[float, Tensor, Tensor]:
     """The summed loss and its gradients, by hand: autograd through the maximum costs several times more."""
     bias, targets, seen = (
         network.tensor(batch.bias).float(),

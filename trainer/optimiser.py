@@ -8,8 +8,8 @@ from torch.nn.functional import pad
 
 from liverecall.model.network import Network
 from liverecall.trainer import loss
-from liverecall.trainer.moment import Batch
 from liverecall.trainer.settings import TrainingSettings
+from liverecall.trainer.window import TrainingBatch
 
 _PRIOR = 15.0  # as if each row had met this much gradient already, so that one click moves it only a little
 _FORGETTING = 0.998  # per step that touches a row, so that old rows never freeze
@@ -27,15 +27,15 @@ class Optimiser:
 
     def make_room(self) -> None:
         """Give new catalogue entries their rows, as zeros."""
-        network, catalogue = self.network, self.network.catalogue
-        if (missing := len(catalogue.items) - len(network.item_table)) > 0:
+        network, vocabularies = self.network, self.network.vocabularies
+        if (missing := len(vocabularies.items) - len(network.item_table)) > 0:
             network.item_table = pad(network.item_table, [0, 0, 0, missing])
             self.item_squares = pad(self.item_squares, [0, missing])
-        if (missing := len(catalogue.tokens) - len(network.token_table)) > 0:
+        if (missing := len(vocabularies.tokens) - len(network.token_table)) > 0:
             network.token_table = pad(network.token_table, [0, 0, 0, missing])
             self.token_squares = pad(self.token_squares, [0, missing])
 
-    def step(self, batch: Batch, pace: float) -> None:
+    def step(self, batch: TrainingBatch, lr_scale: float) -> None:
         """Learn from a batch at `pace` times the rates."""
         network = self.network
         embedded = network.embed(batch.features, batch.clicks, batch.profiles)
@@ -46,12 +46,12 @@ class Optimiser:
             return
         self.adam.zero_grad()
         torch.autograd.backward([interests, items], gradients)
-        self.adam.param_groups[0]["lr"] = self._settings.learning_rate * pace
+        self.adam.param_groups[0]["lr"] = self._settings.learning_rate * lr_scale
         self.adam.step()
 
         assert parts.grad is not None
         for_profiles = torch.zeros_like(profile_parts) if profile_parts.grad is None else profile_parts.grad
-        rate = self._settings.embedding_rate * pace**0.5  # new items have to be learned at any pace
+        rate = self._settings.embedding_rate * lr_scale**0.5  # new items have to be learned at any pace
         _adagrad(network.item_table, self.item_squares, embedded.names[:, 0], parts.grad[:, 0], rate)
         tokens = torch.cat([embedded.names[:, 1:].flatten(), embedded.profile_names.flatten()])
         for_tokens = torch.cat([parts.grad[:, 1:].flatten(0, 1), for_profiles.flatten(0, 1)])

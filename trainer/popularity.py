@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from liverecall.model.catalogue import Ints, grown
+from liverecall.model.vocabulary import Ints, grown
 from liverecall.settings import MINUTE
 
 HALF_LIVES = 1.25 * MINUTE * 4.0 ** np.arange(9)  # from 75 seconds to 57 days

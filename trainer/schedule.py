@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from liverecall.model.version import Refresh, Weights
 from liverecall.settings import HOUR
-from liverecall.trainer.fit import ONLINE_PACE
+from liverecall.trainer.fit import ONLINE_LR_SCALE
 from liverecall.trainer.learner import Learner
-from liverecall.trainer.publishing import make_refresh, make_weights
 from liverecall.trainer.validation import validate
+from liverecall.trainer.versions import make_refresh, make_weights
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Update:
 
 class Schedule:
     def __init__(self, learner: Learner, serving: Weights | None, now: int) -> None:
-        self.learner, self._settings = learner, learner.recipe.schedule
+        self.learner, self._settings = learner, learner.config.schedule
         self.serving: Weights | None = None
         self._best = serving  # the newest weights that passed, which a rollback may keep from serving
         self._next_refresh = now
@@ -46,7 +46,7 @@ class Schedule:
 
     def _serve(self, weights: Weights) -> None:
         self.serving = weights
-        mine, theirs = self.learner.catalogue, weights.network.catalogue
+        mine, theirs = self.learner.vocabularies, weights.network.vocabularies
         self.learner.changed = {
             item: None
             for item, row in mine.items.rows.items()
@@ -56,7 +56,7 @@ class Schedule:
     def due(self) -> float:
         """The next time at which `tick` has something to do, if no more events come."""
         learner = self.learner
-        if self._published != (learner.events, learner.descriptions) and learner.catalogue.items.rows:
+        if self._published != (learner.events, learner.descriptions) and learner.vocabularies.items.rows:
             return self._next_refresh
         enough = learner.examples >= self._settings.min_examples
         return max(self._next_round, self._next_refresh) if enough else math.inf
@@ -77,26 +77,28 @@ class Schedule:
 
     def _round(self) -> tuple[Weights | None, str | None]:
         learner = self.learner
-        learner.end_moment()
+        learner.close_window()
         # A few new examples should barely move weights that are well trained, unless demand changes fast.
         urgency = max(_FAST / learner.popularity.half_life, 100 * learner.examples / max(learner.events, 1))
         urgency = min(max(urgency, _LEAST_URGENCY), 1)
-        for moment in learner.moments:
-            learner.study([moment] * math.ceil(self._settings.passes * urgency), lambda size: ONLINE_PACE * urgency)
-        learner.moments.clear()
+        for window in learner.windows:
+            learner.train_epoch(
+                [window] * math.ceil(self._settings.passes * urgency), lambda size: ONLINE_LR_SCALE * urgency
+            )
+        learner.windows.clear()
         learner.retire()
-        if not learner.catalogue.items.rows:
+        if not learner.vocabularies.items.rows:
             return None, None
         network = learner.network.snapshot()
         if not network.finite():
             if self._best:
                 learner.revert(self._best.network)
             return None, _withhold("not_finite", "they are not finite, so training goes on from the last good ones")
-        verdict = validate(learner, network)
-        if self._best and verdict.clearly_worse_than(rival := validate(learner, self._best.network)):
-            losses = f"{verdict.losses.mean():.3f} against {rival.losses.mean():.3f}"
+        validation = validate(learner, network)
+        if self._best and validation.clearly_worse_than(rival := validate(learner, self._best.network)):
+            losses = f"{validation.losses.mean():.3f} against {rival.losses.mean():.3f}"
             return None, _withhold("worse", f"their loss on held-out users is {losses}")
-        self._best = make_weights(learner, network, verdict)
+        self._best = make_weights(learner, network, validation)
         return self._best, None
 
 

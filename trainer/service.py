@@ -4,22 +4,22 @@ import logging
 import threading
 from contextlib import ExitStack, closing, suppress
 
+from liverecall.engine.engine import LoadedModel, fallback
 from liverecall.errors import InvalidEventError, ModelStoreError
 from liverecall.events.event import FORGET
 from liverecall.events.settings import EventSettings
 from liverecall.events.wire import EventDecoder, encode
-from liverecall.model.index import Index
+from liverecall.model.item_filter import ItemFilter
+from liverecall.model.search.index import Index
 from liverecall.model.settings import ListSettings
-from liverecall.model.shelf import Shelf
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
 from liverecall.model.version import Weights
-from liverecall.stream import clients, cluster
-from liverecall.stream.clients import Follower, Record, descriptions, now_ms
-from liverecall.stream.engine import Served, fallback
-from liverecall.stream.monitoring import Monitor
-from liverecall.stream.settings import KafkaSettings
+from liverecall.monitoring import Monitor
+from liverecall.topics import clients, cluster
+from liverecall.topics.clients import ConsumerRecord, TopicReader, descriptions, now_ms
+from liverecall.topics.settings import KafkaSettings
 from liverecall.trainer import checkpoint
-from liverecall.trainer.learner import Learner, Recipe
+from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.schedule import Schedule, Update
 
 log = logging.getLogger(__name__)
@@ -41,53 +41,53 @@ class TrainerMetrics(Monitor):
             self.withheld.labels(reason)
 
     def count(self, update: Update, learner: Learner) -> None:
-        self.items.set(len(learner.catalogue.items.rows))
+        self.items.set(len(learner.vocabularies.items.rows))
         self.half_life.set(learner.popularity.half_life / 1000)
         if update.round_seconds is not None:
             self.round.set(update.round_seconds)
         if update.withheld:
             self.withheld.labels(update.withheld).inc()
         if update.weights:
-            for figure, value in update.weights.record.validation.items():
+            for figure, value in update.weights.info.validation.items():
                 self.validation.labels(figure).set(value)
-            if update.weights.record.index_recall is not None:
-                self.recall.set(update.weights.record.index_recall)
+            if update.weights.info.index_recall is not None:
+                self.recall.set(update.weights.info.index_recall)
 
 
 class Trainer:
     def __init__(
         self,
         store: ModelStore,
-        recipe: Recipe,
+        config: TrainingConfig,
         kafka: KafkaSettings,
         events: EventSettings,
         lists: ListSettings,
         metrics: TrainerMetrics,
     ) -> None:
-        self._store, self._recipe, self._kafka, self._metrics = store, recipe, kafka, metrics
-        self._decoder, self._shelf, self._top_n = EventDecoder(events), Shelf(lists), lists.top_n
+        self._store, self._config, self._kafka, self._metrics = store, config, kafka, metrics
+        self._decoder, self._item_filter, self._top_n = EventDecoder(events), ItemFilter(lists), lists.top_n
         self.stopping = threading.Event()
 
     def run(self) -> None:
-        kafka, window = self._kafka, self._recipe.history.window
-        with self._store.training(), cluster.talking(kafka), ExitStack() as stack:
+        kafka, window = self._kafka, self._config.history.window
+        with self._store.training(), cluster.kafka_errors(kafka), ExitStack() as stack:
             self._resume()
             names = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic, kafka.fallback_topic)
             topics, marks = cluster.ensure_topics(kafka, names, window), self._reading.bookmarks
 
-            def follow(name: str, since: int = 0) -> Follower:
-                return stack.enter_context(closing(Follower(kafka, topics[name], marks.get(name), since)))
+            def follow(name: str, since: int = 0) -> TopicReader:
+                return stack.enter_context(closing(TopicReader(kafka, topics[name], marks.get(name), since)))
 
             clicks = follow(kafka.clicks_topic, since=max(now_ms() - window, 0))
             items, users = follow(kafka.items_topic), follow(kafka.users_topic)
             # Items are read from their start each time, since the shelf is not saved.
-            self._reading.bookmarks = {kafka.clicks_topic: clicks.bookmark, kafka.users_topic: users.bookmark}
+            self._reading.bookmarks = {kafka.clicks_topic: clicks.offsets, kafka.users_topic: users.offsets}
             self._sender = stack.enter_context(closing(clients.producer(kafka)))
             self._describe(list(items.backlog()), list(users.backlog()))
             log.info("Training on %s, with %s clicks taken in so far", kafka.clicks_topic, f"{self._learner.events:,}")
-            self._metrics.ready, next_save = True, now_ms() + self._recipe.schedule.retrain_every
+            self._metrics.ready, next_save = True, now_ms() + self._config.schedule.retrain_every
             while not self.stopping.is_set():
-                self._metrics.beat()
+                self._metrics.heartbeat()
                 self._describe(items.poll(0.01), users.poll(0.01))
                 self._observe(clicks.poll(0.1))
                 # On a backlog, popularity is that of the past: publish only if there is no model at all.
@@ -95,29 +95,29 @@ class Trainer:
                 if update:
                     self._publish(update)
                 trained = update and update.round_seconds is not None
-                if (trained or now_ms() >= next_save) and not self._learner.moments:
+                if (trained or now_ms() >= next_save) and not self._learner.windows:
                     checkpoint.save(self._store.folder, self._learner, self._reading)
-                    next_save = now_ms() + self._recipe.schedule.retrain_every
-            if not self._learner.moments:
+                    next_save = now_ms() + self._config.schedule.retrain_every
+            if not self._learner.windows:
                 checkpoint.save(self._store.folder, self._learner, self._reading)
 
     def _resume(self) -> None:
         serving = self._serving(None)
         try:
-            resumed = checkpoint.load(self._store.folder, self._recipe)
+            resumed = checkpoint.load(self._store.folder, self._config)
         except ModelStoreError as error:
             log.error("%s; going on from the serving weights", error)
             resumed = None
         if resumed:
             self._learner, self._reading = resumed
         else:
-            self._learner = Learner(self._recipe, serving.network.snapshot() if serving else None)
+            self._learner = Learner(self._config, serving.network.snapshot() if serving else None)
             self._reading = checkpoint.Reading()
             if serving:
                 self._learner.take_over(serving)
         stored = self._learner.network.settings
-        for name in self._recipe.tower.model_fields_set:
-            if getattr(self._recipe.tower, name) != getattr(stored, name):
+        for name in self._config.tower.model_fields_set:
+            if getattr(self._config.tower, name) != getattr(stored, name):
                 log.warning("%s stays %s as in the store: only `train` changes it", name, getattr(stored, name))
         self._schedule = Schedule(self._learner, serving, now_ms())
 
@@ -132,13 +132,13 @@ class Trainer:
             log.error("%s", error)
             return held
 
-    def _describe(self, items: list[Record], users: list[Record]) -> None:
+    def _describe(self, items: list[ConsumerRecord], users: list[ConsumerRecord]) -> None:
         for item, change in descriptions(items):
-            self._learner.describe(item, self._shelf.describe(item, change))
+            self._learner.describe(item, self._item_filter.describe(item, change))
         for user, profile in descriptions(users):
-            self._learner.collector.describe(user, profile.attributes)
+            self._learner.collector.set_profile(user, profile.attributes)
 
-    def _observe(self, records: list[Record]) -> None:
+    def _observe(self, records: list[ConsumerRecord]) -> None:
         events = []
         for record in records:
             with suppress(InvalidEventError):  # the workers report it
@@ -148,7 +148,7 @@ class Trainer:
         self._metrics.events.set(self._learner.events)
 
     def _publish(self, update: Update) -> None:
-        schedule, keep = self._schedule, self._recipe.schedule.keep_weights
+        schedule, keep = self._schedule, self._config.schedule.keep_weights
         if update.weights:
             log.info("New weights, after a round of %.1f s", update.round_seconds)
         self._metrics.count(update, self._learner)
@@ -157,6 +157,6 @@ class Trainer:
             return
         refresh = schedule.refresh_for(serving)
         pointer = self._store.publish(update.weights, refresh, keep)
-        served = Served(pointer.name, Index(serving, refresh, self._shelf))
+        served = LoadedModel(pointer.name, Index(serving, refresh, self._item_filter))
         sent = self._sender.send(self._kafka.fallback_topic, encode(fallback(served, self._top_n)), b"fallback")
         sent.add_errback(lambda error: log.warning("The fallback list was not sent: %s", error))

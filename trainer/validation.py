@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from liverecall.model.catalogue import Floats
 from liverecall.model.features import Key
 from liverecall.model.network import Network
+from liverecall.model.vocabulary import Floats
 from liverecall.trainer import loss
 from liverecall.trainer.learner import Learner
-from liverecall.trainer.moment import Moment
+from liverecall.trainer.window import TrainingWindow
 
 _RIVALS = 1000
 _PROBES = 256
@@ -19,7 +19,7 @@ _TOLERANCE = 0.1  # nats per click that new weights may lose, beyond three stand
 
 
 @dataclass
-class Verdict:
+class ValidationResult:
     losses: Floats  # one for each example
     hits: Floats
     probes: Floats  # [some, K, d] interests, to try an index with
@@ -29,31 +29,31 @@ class Verdict:
             return {}
         return {"examples": len(self.losses), "loss": float(self.losses.mean()), "hr@20": float(self.hits.mean())}
 
-    def clearly_worse_than(self, other: "Verdict") -> bool:
+    def clearly_worse_than(self, other: "ValidationResult") -> bool:
         excess = self.losses - other.losses
         return len(excess) >= 30 and not excess.mean() <= _TOLERANCE + 3 * excess.std() / len(excess) ** 0.5
 
 
 @torch.no_grad()
-def validate(learner: Learner, network: Network) -> Verdict:
+def validate(learner: Learner, network: Network) -> ValidationResult:
     """Rank each held-out target among the others and the most popular items. Any network gets the same test."""
-    lessons, catalogue = learner.collector.validation, learner.catalogue
+    sequences, vocabularies = learner.collector.validation, learner.vocabularies
     losses, hits = [torch.zeros(0)], [torch.zeros(0)]
     probes = [torch.zeros(0, network.tower.interests, network.settings.width)]
-    if lessons:
+    if sequences:
         shares = learner.shares()
-        targets = Counter(click.item for lesson in lessons for click in lesson.stretch.session[lesson.first :])
-        popular = (catalogue.items.names[row] for row in np.argsort(-shares)[:_RIVALS] if shares[row])
+        targets = Counter(click.item for entry in sequences for click in entry.sequence.session[entry.first :])
+        popular = (vocabularies.items.names[row] for row in np.argsort(-shares)[:_RIVALS] if shares[row])
         items = list(dict.fromkeys([*targets, *popular]))
-        rows = catalogue.items.find(items)
+        rows = vocabularies.items.find(items)
         # These clicks span more time than popularity does, so their own traffic is mixed in.
         traffic = 0.8 * shares[rows] + 0.2 * np.array([targets[item] for item in items]) / targets.total()
-        known = network.catalogue.items.rows
+        known = network.vocabularies.items.rows
         keys: list[Key] = [
-            item if item in known else (item, catalogue.attributes[row], "") for item, row in zip(items, rows)
+            item if item in known else (item, vocabularies.attributes[row], "") for item, row in zip(items, rows)
         ]
-        moment = Moment(network.catalogue, lessons, keys, traffic)
-        for batch in moment.batches(256, None, 1, learner.recipe.history.exclude_seen, np.random.default_rng(0)):
+        window = TrainingWindow(network.vocabularies, sequences, keys, traffic)
+        for batch in window.batches(256, None, 1, learner.config.history.exclude_seen, np.random.default_rng(0)):
             interests, vectors = loss.forward(
                 network, network.embed(batch.features, batch.clicks, batch.profiles), batch
             )
@@ -64,4 +64,6 @@ def validate(learner: Learner, network: Network) -> Verdict:
             hits.append(((chances > target).sum(1) < 20).float().cpu())
             probes.append(interests.cpu())
     every = torch.cat(probes)
-    return Verdict(torch.cat(losses).numpy(), torch.cat(hits).numpy(), every[:: len(every) // _PROBES + 1].numpy())
+    return ValidationResult(
+        torch.cat(losses).numpy(), torch.cat(hits).numpy(), every[:: len(every) // _PROBES + 1].numpy()
+    )

@@ -16,14 +16,14 @@ import numpy as np
 import torch
 
 from liverecall.events.attributes import pack
-from liverecall.model.catalogue import USER
-from liverecall.model.index import Index
+from liverecall.model.item_filter import ItemFilter
 from liverecall.model.script import Scripted, serving
-from liverecall.model.select import Seen
+from liverecall.model.search.index import Index
+from liverecall.model.search.topk import Seen
 from liverecall.model.settings import ListSettings
-from liverecall.model.shelf import Shelf
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
 from liverecall.model.towers.base import Past, Step
+from liverecall.model.vocabulary import USER
 
 CONFIG = json.loads(os.environ["PEER"])
 GAP, WINDOW, SESSION_MAX, HISTORY_MAX = 600_000, 7 * 86_400_000, 50, 256
@@ -40,7 +40,7 @@ class Recommender:
         self.store = ModelStore(Path(CONFIG["models"]))
         self.version, self.checked = self.store.require(), 0.0
         self.tower = Scripted(self.version.weights.network.tower)
-        self.index = Index(self.version.weights, self.version.refresh, Shelf(ListSettings()))
+        self.index = Index(self.version.weights, self.version.refresh, ItemFilter(ListSettings()))
         gc.freeze()
 
     def click(self, state: State | None, event: dict[str, Any]) -> tuple[State, dict[str, Any]]:
@@ -51,7 +51,7 @@ class Recommender:
         if not linked or len(session) >= SESSION_MAX:
             long, session = [click for click in long + session if click[0] >= now - WINDOW][-HISTORY_MAX:], []
         network = self.version.weights.network
-        profile = network.catalogue.find_tokens(USER, pack(event.get("user", {})))
+        profile = network.vocabularies.find_tokens(USER, pack(event.get("user", {})))
         session.append([now, event["item_id"], event.get("session_id", ""), profile])
 
         rows = self.index.rows(click[1] for click in long[::-1] + session)
@@ -88,4 +88,4 @@ class Recommender:
             if pointer.name != self.version.name:
                 self.version = self.store.load(pointer, self.version.weights)
                 self.tower.load(self.version.weights.network.tower)
-                self.index = Index(self.version.weights, self.version.refresh, Shelf(ListSettings()))
+                self.index = Index(self.version.weights, self.version.refresh, ItemFilter(ListSettings()))

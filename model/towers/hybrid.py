@@ -46,7 +46,7 @@ class Hybrid(Tower):
         return torch.cat([long, self.initial(long).tanh(), sums], 1)
 
     def advance(self, step: Step) -> Stepped:
-        long, short, carry, memory = self.encode(step)
+        long, short, carry, memory = self.short_term(step)
         gate = self.gate(long, short)
         return Stepped(torch.lerp(short, long[:, None], gate), carry, memory)
 
@@ -54,7 +54,7 @@ class Hybrid(Tower):
         """How much of each interest comes from the long-term vector: [N, K, d]."""
         return torch.sigmoid(self.gate_short(short) + self.gate_long(long)[:, None] - 1)
 
-    def encode(self, step: Step) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def short_term(self, step: Step) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The long-term vector [N, d] and short-term interests [N, K, d], then the carry and the memory."""
         d, k = self.width, self.interests
         long, hidden, cell, sums = step.carry.split([d, d, d, k * (d + 1)], 1)
@@ -91,4 +91,4 @@ class Hybrid(Tower):
         """For whole sessions: each interest's attention over the clicks [B, K, T], and its mean gate [N, K]."""
         long, hidden, cell = step.carry.split(self.width, 1)[:3]
         weights = self.pooling(self.states(step, long, hidden, cell)[0])[0][:, :, -1]
-        return weights / weights.sum(2, keepdim=True), self.gate(*self.encode(step)[:2]).mean(2)
+        return weights / weights.sum(2, keepdim=True), self.gate(*self.short_term(step)[:2]).mean(2)

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from liverecall.model.catalogue import MAX_FIELDS
 from liverecall.model.settings import TowerSettings
 from liverecall.model.towers.base import Past, Step, Stepped, Tower
 from liverecall.model.towers.layers import CausalAttention, pick, segment_softmax, segment_sum
+from liverecall.model.vocabulary import MAX_FIELDS
 
 
 class SDM(Tower):

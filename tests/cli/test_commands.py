@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench.rig import wait_for
 from liverecall.cli.broker import free_port
 from liverecall.cli.terminal import printable
+from tests.harness.deployment import wait_for
 from tests.support import command, succeeds
 from tests.test_docs import ROOT, blocks
 

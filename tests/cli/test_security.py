@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from kafka import admin as kafka
 
-from bench.rig import Rig, wait_for
 from liverecall.cli.broker import Broker, free_port
+from tests.harness.deployment import Deployment, wait_for
 from tests.support import ITEMS, click, command, lists_in, succeeds
 
 PASSWORD = "open-sesame"
@@ -63,36 +63,36 @@ def guarded(tmp_path_factory):
     topics |= {"fallback_topic": "recalls-fallback", "rejected_topic": "clicks-rejected"}
     with (
         Broker(folder / "kafka", properties=properties) as broker,
-        Rig(broker.address, folder, app_id="shop", **topics) as rig,
+        Deployment(broker.address, folder, app_id="shop", **topics) as deployment,
     ):
-        with rig.admin() as admin:
+        with deployment.admin() as admin:
             assert not admin.create_acls(list(set(acls())))["failed"]
             scram = kafka.ScramMechanism.SCRAM_SHA_512
             admin.alter_user_scram_credentials([kafka.UserScramCredentialUpsertion(n, scram, PASSWORD) for n in RIGHTS])
         tls = [f"--ssl-cafile={certificate}", f"--ssl-certfile={certificate}", f"--ssl-keyfile={key}"]
         login = ["--security-protocol=SASL_SSL", "--sasl-mechanism=SCRAM-SHA-512", f"--sasl-password={PASSWORD}"]
-        yield rig, lambda name: ["--app-id=shop", f"--broker={address}", *tls, *login, f"--sasl-username={name}"]
+        yield deployment, lambda name: ["--app-id=shop", f"--broker={address}", *tls, *login, f"--sasl-username={name}"]
 
 
 def test_from_files_to_lists_with_only_the_documented_rights(guarded, files):
-    rig, as_user = guarded
-    models = ["--models", rig.models]
+    deployment, as_user = guarded
+    models = ["--models", deployment.models]
     assert "320 items" in succeeds("train", *files, *models, "--epochs=1")
     assert "events to" in succeeds("produce", *files, *as_user("produce"))
-    services = [rig.worker(*as_user("worker")).ready(), rig.trainer(*as_user("trainer")).ready()]
-    rig.drain()
-    wait_for(lambda: rig.newest("recalls-fallback"))
+    services = [deployment.worker(*as_user("worker")).ready(), deployment.trainer(*as_user("trainer")).ready()]
+    deployment.drain()
+    wait_for(lambda: deployment.newest("recalls-fallback"))
     lines = succeeds("subscribe", "--user=shopper-1", "--no-follow", *as_user("subscribe")).splitlines()
     assert {json.loads(line)["user_id"] for line in lines} == {"shopper-1"}
-    for source in ([], ["--state", rig.folder / "state"]):
+    for source in ([], ["--state", deployment.folder / "state"]):
         shown = succeeds("inspect", "shopper-1", *models, *source, *as_user("inspect"))
         assert all(words in shown for words in ("plan=gold", "long-term gate", json.loads(lines[-1])["item_ids"][0]))
     assert "serving" in succeeds("models", "list", *models)
     assert [service.stop() for service in services] == [0, 0]
 
-    services.append(rig.worker(*as_user("worker"), "--sasl-mechanism=PLAIN").ready())
-    rig.send([click("newcomer", ITEMS[0])])
-    wait_for(lambda: "newcomer" in lists_in(rig))
+    services.append(deployment.worker(*as_user("worker"), "--sasl-mechanism=PLAIN").ready())
+    deployment.send([click("newcomer", ITEMS[0])])
+    wait_for(lambda: "newcomer" in lists_in(deployment))
     assert all(PASSWORD not in service.log and "ERROR" not in service.log for service in services)
 
 

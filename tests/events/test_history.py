@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from liverecall.errors import StateError
-from liverecall.events import ledger
+from liverecall.events import history_store
 from liverecall.events.event import Click, Event
-from liverecall.events.history import UNCHANGED, History, Outcome, Rules
+from liverecall.events.history import UNCHANGED, History, HistoryPolicy, Outcome
 from liverecall.events.settings import HistorySettings
 from tests.support import click
 
@@ -15,8 +15,8 @@ DAY = 86_400
 
 
 def history_of(events, **settings):
-    rules, history = Rules(HistorySettings(**settings)), History.decode(None)
-    return history, [rules.apply(history, event) for event in events]
+    policy, history = HistoryPolicy(HistorySettings(**settings)), History.decode(None)
+    return history, [policy.apply(history, event) for event in events]
 
 
 def parts(history):
@@ -88,13 +88,13 @@ def test_types_are_ignored_hide_items_or_count_as_the_settings_say():
 
 def test_forgetting_leaves_only_a_hashed_marker_that_turns_resends_away():
     history, _ = history_of([click("alice", "secret"), click("alice", "", 5, type="forget")])
-    memory = ledger.MemoryLedger()
-    memory.write(ledger.save("alice", history), 0)
+    memory = history_store.MemoryHistoryStore()
+    memory.write(history_store.save("alice", history), 0)
     assert b"alice" not in (stored := repr(memory.records).encode())
     assert b"secret" not in stored
-    rules, again = Rules(HistorySettings()), ledger.load(["alice"], memory.read)["alice"]
-    assert rules.apply(again, click("alice", "secret")) is Outcome.TOO_LATE
-    assert rules.apply(again, click("alice", "new", 6)) is Outcome.OPENED
+    policy, again = HistoryPolicy(HistorySettings()), history_store.load(["alice"], memory.read)["alice"]
+    assert policy.apply(again, click("alice", "secret")) is Outcome.TOO_LATE
+    assert policy.apply(again, click("alice", "new", 6)) is Outcome.OPENED
 
 
 def test_a_bot_cannot_grow_its_record():
@@ -148,7 +148,7 @@ def test_a_damaged_record_is_refused_or_usable(place, noise):
     record = history_of([click("u", "a", session="s"), click("u", "b", 900)])[0].encode()
     with suppress(StateError):
         history = History.decode(record[:place] + noise + record[place + len(noise) :])
-        assert Rules(HistorySettings()).apply(history, click("u", "c", 450)) in Outcome
+        assert HistoryPolicy(HistorySettings()).apply(history, click("u", "c", 450)) in Outcome
 
 
 def test_a_record_of_a_later_format_is_refused():

@@ -5,9 +5,9 @@ import polars as pl
 import pytest
 
 from liverecall.errors import InputFileError
-from liverecall.events import log as log_module
-from liverecall.events.descriptions import read_descriptions
-from liverecall.events.log import Log
+from liverecall.events.files import log as log_module
+from liverecall.events.files.descriptions import read_descriptions
+from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
 from liverecall.events.wire import encode_description
 
@@ -98,7 +98,7 @@ def test_rows_without_a_user_are_visitors_by_session_or_are_skipped_and_counted(
     log = read(tmp_path, content)
     assert [user for user, _, _ in rows(log)] == ["session:s1", "session:s2", "u"]
     assert log.skipped.total() == 4
-    assert "'never'" in log.describe()[-1]
+    assert "'never'" in log.summary()[-1]
     assert len(rows(read(tmp_path, content, anonymous=False))) == 1
 
 

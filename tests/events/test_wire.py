@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from liverecall.errors import InvalidEventError, SettingsError
-from liverecall.events.change import REMOVAL, Change
 from liverecall.events.event import Click, Event
 from liverecall.events.history import FORMAT, History
+from liverecall.events.item_update import REMOVAL, ItemUpdate
 from liverecall.events.settings import EventSettings
 from liverecall.events.wire import EventDecoder, decode_description, encode_event
 from tests.support import NOW
@@ -88,7 +88,7 @@ def test_an_encoded_event_reads_back_the_same(sent):
 
 def test_a_tombstone_describes_an_unavailable_item():
     assert decode_description(b"i", None) == ("i", REMOVAL)
-    assert decode_description(b"i", b'{"attributes": {"a": 1, "B": null}}') == ("i", Change("a=1", ("b",)))
+    assert decode_description(b"i", b'{"attributes": {"a": 1, "B": null}}') == ("i", ItemUpdate("a=1", ("b",)))
 
 
 values = st.recursive(

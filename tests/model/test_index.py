@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from liverecall.events.change import Change
-from liverecall.model.catalogue import ITEM, token_names
-from liverecall.model.index import HOT, Index, agreement, nothing_seen
+from liverecall.events.item_update import ItemUpdate
+from liverecall.model.item_filter import ItemFilter
 from liverecall.model.network import Network
-from liverecall.model.select import Seen
+from liverecall.model.search.faiss_index import FaissIndex
+from liverecall.model.search.index import HOT, Index, agreement, nothing_seen
+from liverecall.model.search.topk import Seen
 from liverecall.model.settings import ListSettings, TowerSettings
-from liverecall.model.shelf import Shelf
-from liverecall.model.tail import Tail
-from liverecall.model.version import Record, Refresh, Weights
+from liverecall.model.version import Refresh, Weights, WeightsInfo
+from liverecall.model.vocabulary import ITEM, token_names
 
 COUNT = 9000
 RANDOM = np.random.default_rng(0)
@@ -24,17 +24,17 @@ QUERIES = CENTRES[RANDOM.integers(40, size=(30, 3))] * np.float32(0.5)
 def weights():
     network = Network.empty(TowerSettings(width=16))
     for number in range(COUNT):
-        network.catalogue.describe(
-            network.catalogue.add_item(str(number), COUNT), f"brand={number % 30}\nlot={number % 200}"
+        network.vocabularies.set_attributes(
+            network.vocabularies.add_item(str(number), COUNT), f"brand={number % 30}\nlot={number % 200}"
         )
     vectors = (CENTRES[np.arange(COUNT + 1) % 40] + RANDOM.normal(size=(COUNT + 1, 16)) * 0.3).astype(np.float32)
     network.item_table = torch.from_numpy(vectors)
     popularity = np.append(-np.inf, -3 - 0.5 * np.log(RANDOM.permutation(COUNT) + 1)).astype(np.float32)
-    return Weights(network, popularity, Tail.build(vectors, popularity, HOT), Record(0, 0))
+    return Weights(network, popularity, FaissIndex.build(vectors, popularity, HOT), WeightsInfo(0, 0))
 
 
-def index_of(weights, refresh=None, shelf=None, **rules):
-    return Index(weights, refresh or Refresh([], [], {}, 0), shelf or Shelf(ListSettings(**rules)))
+def index_of(weights, refresh=None, item_filter=None, **rules):
+    return Index(weights, refresh or Refresh([], [], {}, 0), item_filter or ItemFilter(ListSettings(**rules)))
 
 
 def scores_of(weights):
@@ -69,11 +69,11 @@ def test_a_cap_gives_the_list_that_a_greedy_pass_over_all_items_would(weights):
 
 
 def test_rules_and_availability_leave_items_out_and_others_take_their_place(weights):
-    shelf = Shelf(ListSettings(allow="Brand=1,brand=2", deny="lot=1"))
-    first = index_of(weights, shelf=shelf)
+    item_filter = ItemFilter(ListSettings(allow="Brand=1,brand=2", deny="lot=1"))
+    first = index_of(weights, item_filter=item_filter)
     gone = first.names(first.search(QUERIES, nothing_seen(30), 50).rows)[0, 0]
-    shelf.describe(gone, Change(available=False))
-    index = index_of(weights, shelf=shelf)
+    item_filter.describe(gone, ItemUpdate(available=False))
+    index = index_of(weights, item_filter=item_filter)
     listed = index.names(index.search(QUERIES, nothing_seen(30), 50).rows).ravel()
     assert all(int(item) % 30 in (1, 2) and int(item) % 200 != 1 and item != gone for item in listed)
 

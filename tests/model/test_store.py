@@ -6,9 +6,9 @@ import safetensors.numpy
 import torch
 
 from liverecall.errors import ModelStoreError
-from liverecall.model.export import export
-from liverecall.model.store import ModelStore
-from tests.support import ITEMS, Desk, click
+from liverecall.model.store.export import export
+from liverecall.model.store.model_store import ModelStore
+from tests.support import ITEMS, LocalEngine, click
 
 
 def publish(store, times, keep=12):
@@ -63,7 +63,7 @@ def test_an_export_gives_the_same_list_without_liverecall(version, tmp_path):
     interests = torch.jit.load(tmp_path / "tower.pt")(rows[:1], rows[1:], rows[:0]).detach().numpy()
     scores = (interests @ items["vectors"].T).max(axis=0) + items["log_popularity"]
     scores[rows] = -np.inf
-    served = Desk(version).items(click("u", ITEMS[0]), click("u", ITEMS[1], 1000), click("u", ITEMS[2], 1001))
+    served = LocalEngine(version).items(click("u", ITEMS[0]), click("u", ITEMS[1], 1000), click("u", ITEMS[2], 1001))
     assert [ids[row] for row in np.argsort(-scores)[:50]] == served
 
 

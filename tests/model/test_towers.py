@@ -9,15 +9,15 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from liverecall.events.history import History, Rules
+from liverecall.engine.session_cache import Request, SessionCache
+from liverecall.engine.session_encoder import SessionEncoder
+from liverecall.events.history import History, HistoryPolicy
 from liverecall.events.settings import HistorySettings
-from liverecall.model.features import Stretch
+from liverecall.model.features import UserSequence
 from liverecall.model.script import export
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
 from liverecall.model.towers import TOWERS
-from liverecall.stream.cache import Cache, Request
-from liverecall.stream.runner import Runner
-from tests.support import ITEMS, SHOP, Desk, click, learner_of, recipe, recompute, shoppers, version_of
+from tests.support import ITEMS, SHOP, LocalEngine, click, learner_of, recompute, shoppers, small_config, version_of
 
 VARIANTS = {name: (name, {}) for name in TOWERS}
 VARIANTS |= {"lsmnet-l": ("lsmnet", {"long_term": False}), "lsmnet-g": ("lsmnet", {"graph": False})}
@@ -28,12 +28,12 @@ pytestmark = pytest.mark.parametrize("name", VARIANTS)
 @cache
 def trained(name):
     tower, shape = VARIANTS[name]
-    return version_of(learner_of(shoppers(400), recipe(tower, shape=shape, epochs=3, learning_rate=0.01)))
+    return version_of(learner_of(shoppers(400), small_config(tower, shape=shape, epochs=3, learning_rate=0.01)))
 
 
 @cache
-def desk_of(name):
-    return Desk(trained(name), SMALL)
+def engine_of(name):
+    return LocalEngine(trained(name), SMALL)
 
 
 def clicks(items):
@@ -41,16 +41,18 @@ def clicks(items):
 
 
 def test_a_planted_answer_is_learned(name):
-    desk = Desk(trained(name))
+    local = LocalEngine(trained(name))
     for category in ("coffee", "garden"):
-        listed = desk.items(
-            *(click(category, SHOP.shelves[category, brand][0], n) for n, brand in enumerate(SHOP.brands[:3]))
+        listed = local.items(
+            *(click(category, SHOP.items_by[category, brand][0], n) for n, brand in enumerate(SHOP.brands[:3]))
         )
         assert sum(category in SHOP.attributes[item] for item in listed[:20]) >= 15  # chance gives 2.5
 
 
 def test_a_first_click_on_an_unknown_item_gets_a_full_list(name):
-    result = Desk(trained(name)).process([click("u", "unheard of", attributes="colour=new", profile="a=b", type="odd")])
+    result = LocalEngine(trained(name)).process(
+        [click("u", "unheard of", attributes="colour=new", profile="a=b", type="odd")]
+    )
     assert np.isfinite(result.interests).all()
     assert len(set(result.recalls[0].item_ids)) == 50
 
@@ -58,7 +60,8 @@ def test_a_first_click_on_an_unknown_item_gets_a_full_list(name):
 def test_no_position_sees_what_follows_it(name):
     network = trained(name).weights.network
     one, other = (
-        recompute(network, Stretch(clicks(ITEMS[:3]), clicks([*ITEMS[50:54], last]))) for last in ITEMS[100::100][:2]
+        recompute(network, UserSequence(clicks(ITEMS[:3]), clicks([*ITEMS[50:54], last])))
+        for last in ITEMS[100::100][:2]
     )
     np.testing.assert_allclose(one[:-1], other[:-1], atol=1e-5)
     assert np.abs(one[-1] - other[-1]).max() > 1e-3
@@ -66,9 +69,13 @@ def test_no_position_sees_what_follows_it(name):
 
 def test_padding_changes_nothing(name):
     network, chance = trained(name).weights.network, random.Random(0)
-    stretches = [Stretch(clicks(chance.sample(ITEMS, long)), clicks(chance.sample(ITEMS, 3))) for long in (0, 1, 40, 5)]
-    together = Runner(network, 50, 1 << 22).interests([Request(str(n), s, 0, 0) for n, s in enumerate(stretches)])
-    np.testing.assert_allclose(together, np.concatenate([recompute(network, s) for s in stretches]), atol=2e-4)
+    sequences = [
+        UserSequence(clicks(chance.sample(ITEMS, long)), clicks(chance.sample(ITEMS, 3))) for long in (0, 1, 40, 5)
+    ]
+    together = SessionEncoder(network, 50, 1 << 22).interests(
+        [Request(str(n), s, 0, 0) for n, s in enumerate(sequences)]
+    )
+    np.testing.assert_allclose(together, np.concatenate([recompute(network, s) for s in sequences]), atol=2e-4)
 
 
 steps = st.tuples(
@@ -83,35 +90,37 @@ steps = st.tuples(
 @settings(max_examples=25, phases=[Phase.generate])  # shrinking would take minutes
 @given(st.lists(steps, min_size=12, max_size=45), st.sampled_from([0, 10_000, 1 << 20]))
 def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_cached(name, plan, size):
-    desk, rules, network = desk_of(name), Rules(SMALL), trained(name).weights.network
-    desk.ledger.records.clear()
-    desk.engine.runner.cache = Cache(network.tower, SMALL.session_max, size)
+    local, policy, network = engine_of(name), HistoryPolicy(SMALL), trained(name).weights.network
+    local.histories.records.clear()
+    local.engine.encoder.cache = SessionCache(network.tower, SMALL.session_max, size)
     histories, expected, batch, time = {user: History.decode(None) for user in "abc"}, {}, [], 0
     for place, (user, item, gap, attributes, cut) in enumerate(plan):
         batch.append(event := click(user, item, time := time + gap, attributes=attributes))
-        rules.apply(histories[user], event)
-        expected[id(event)] = recompute(network, Stretch.of(histories[user], rules, ""))[-1]
+        policy.apply(histories[user], event)
+        expected[id(event)] = recompute(network, UserSequence.of(histories[user], policy, ""))[-1]
         if cut or place == len(plan) - 1:
-            result = desk.process(batch)
+            result = local.process(batch)
             for answered, interests in zip(result.answered, result.interests):
                 np.testing.assert_allclose(interests, expected[id(answered)], atol=2e-4)
             batch = []
 
 
 def test_weights_loaded_into_the_compiled_tower_all_take_effect(name):
-    network, stretch = trained(name).weights.network.snapshot(), Stretch(clicks(ITEMS[:4]), clicks(ITEMS[50:54]))
-    runner = Runner(network, 50, 1 << 22)
-    runner.interests([Request("u", stretch, 0, 0)])
+    network, sequence = trained(name).weights.network.snapshot(), UserSequence(clicks(ITEMS[:4]), clicks(ITEMS[50:54]))
+    encoder = SessionEncoder(network, 50, 1 << 22)
+    encoder.interests([Request("u", sequence, 0, 0)])
     for weight in network.tower.state_dict().values():
         weight += 0.1 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
-    runner.load(network)
-    np.testing.assert_allclose(runner.interests([Request("u", stretch, 0, 0)]), recompute(network, stretch), atol=2e-4)
+    encoder.load(network)
+    np.testing.assert_allclose(
+        encoder.interests([Request("u", sequence, 0, 0)]), recompute(network, sequence), atol=2e-4
+    )
 
 
 def test_saved_equals_loaded(name, tmp_path):
     version, store, events = trained(name), ModelStore(tmp_path), shoppers(5, seed=9)
     store.publish(version.weights, version.refresh, keep=2)
-    before, after = (Desk(one).process(events).recalls for one in (version, store.require()))
+    before, after = (LocalEngine(one).process(events).recalls for one in (version, store.require()))
     assert [(r.item_ids, r.scores) for r in before] == [(r.item_ids, r.scores) for r in after]
 
 
@@ -120,6 +129,8 @@ def test_saved_equals_loaded(name, tmp_path):
 def test_the_exported_tower_gives_the_same_interests(name, long, tmp_path):
     network = trained(name).weights.network
     export(network, tmp_path / "tower.pt")
-    rows = [torch.from_numpy(network.catalogue.items.find(items)) for items in (ITEMS[:long][::-1], ITEMS[60:63], [])]
-    expected = recompute(network, Stretch(clicks(ITEMS[:long]), clicks(ITEMS[60:63])))[-1]
+    rows = [
+        torch.from_numpy(network.vocabularies.items.find(items)) for items in (ITEMS[:long][::-1], ITEMS[60:63], [])
+    ]
+    expected = recompute(network, UserSequence(clicks(ITEMS[:long]), clicks(ITEMS[60:63])))[-1]
     np.testing.assert_allclose(torch.jit.load(tmp_path / "tower.pt")(*rows).detach(), expected, atol=2e-4)

@@ -1,18 +1,20 @@
 import torch
 from msgspec.structs import replace
 
-from liverecall.events.descriptions import Descriptions
 from liverecall.events.event import Event
-from liverecall.events.history import Rules
-from liverecall.events.log import Log
+from liverecall.events.files.descriptions import Descriptions
+from liverecall.events.files.log import Log
+from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings, LogSettings
-from liverecall.replay.leave_one_out import LeaveOneOut, sequences
-from liverecall.trainer.fit import quiet
-from tests.support import ITEMS, SHOP, click, recipe, shoppers, write_log
+from liverecall.replay.leave_one_out import LeaveOneOut, user_events
+from liverecall.trainer.fit import no_progress
+from tests.support import ITEMS, SHOP, click, shoppers, small_config, write_log
 
 
 def users_of(tmp_path, events, least=5):
-    return sequences(Log([write_log(tmp_path / "log.csv", events)], LogSettings()), Rules(HistorySettings()), least)
+    return user_events(
+        Log([write_log(tmp_path / "log.csv", events)], LogSettings()), HistoryPolicy(HistorySettings()), least
+    )
 
 
 def test_rare_items_go_first_then_users_and_ties_keep_the_files_order(tmp_path):
@@ -33,16 +35,18 @@ def test_the_held_out_events_reach_neither_training_nor_popularity(tmp_path):
     }
     learners = []
     for variant in (users, changed):
-        (study := LeaveOneOut(variant, recipe(), Descriptions(), Descriptions())).train(quiet)
-        learners.append(study.learner)
+        (split := LeaveOneOut(variant, small_config(), Descriptions(), Descriptions())).train(no_progress)
+        learners.append(split.learner)
     assert (learners[0].shares() == learners[1].shares()).all()
     assert torch.equal(*(learner.network.item_table for learner in learners))
 
 
 def test_earlier_items_are_removed_and_the_tower_beats_popularity(tmp_path):
     users = users_of(tmp_path, shoppers(600))
-    (study := LeaveOneOut(users, recipe(epochs=2), Descriptions(dict(SHOP.attributes)), Descriptions())).train(quiet)
-    ranked, names = study.rank(1), study.learner.catalogue.items.names
+    (split := LeaveOneOut(users, small_config(epochs=2), Descriptions(dict(SHOP.attributes)), Descriptions())).train(
+        no_progress
+    )
+    ranked, names = split.rank(1), split.learner.vocabularies.items.names
     for mine, rows in zip(users.values(), ranked.top.rows):
         assert not {event.click.item for event in mine[:-1]} & {names[row] for row in rows}
-    assert (ranked.ranks < 10).mean() > 3 * (study.rank(1, with_tower=False).ranks < 10).mean()
+    assert (ranked.ranks < 10).mean() > 3 * (split.rank(1, with_tower=False).ranks < 10).mean()

@@ -6,36 +6,38 @@ import numpy as np
 import pytest
 
 from liverecall.errors import InputFileError
-from liverecall.events.descriptions import Descriptions
-from liverecall.events.history import Rules
-from liverecall.events.log import Log
+from liverecall.events.files.descriptions import Descriptions
+from liverecall.events.files.log import Log
+from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings, LogSettings
 from liverecall.model.ranking import MISS, estimate, gains
-from liverecall.model.store import ModelStore
+from liverecall.model.store.model_store import ModelStore
 from liverecall.replay import report
-from liverecall.replay.baselines import Baselines, Choice
-from liverecall.replay.findings import Tally
+from liverecall.replay.baselines import BaselineParams, Baselines
+from liverecall.replay.data import EvaluationData
 from liverecall.replay.in_time_order import replay
 from liverecall.replay.pairs import Kind, read_clicks
+from liverecall.replay.results import Scorer
 from liverecall.replay.run import Replay
-from liverecall.replay.study import Study
 from liverecall.settings import HOUR
-from liverecall.trainer.fit import quiet
-from liverecall.trainer.publishing import make_refresh
-from tests.support import NOW, SHOP, click, lists_in, recipe, shoppers, write_log
+from liverecall.trainer.fit import no_progress
+from liverecall.trainer.versions import make_refresh
+from tests.support import NOW, SHOP, click, lists_in, shoppers, small_config, write_log
 
 EVENTS = shoppers(500, days=0.25)
 TEST_FROM = NOW - HOUR
 
 
-def study_of(path, events, start=TEST_FROM):
-    return Study(Log([write_log(path, events)], LogSettings()), start, NOW * 2, Descriptions(dict(SHOP.attributes)))
+def data_of(path, events, start=TEST_FROM):
+    return EvaluationData(
+        Log([write_log(path, events)], LogSettings()), start, NOW * 2, Descriptions(dict(SHOP.attributes))
+    )
 
 
 def run(path, events):
     lists = io.BytesIO()
-    findings = replay(study_of(path, events), [recipe(epochs=4)], quiet, lists)
-    return findings, [json.loads(line) for line in lists.getvalue().splitlines()]
+    results = replay(data_of(path, events), [small_config(epochs=4)], no_progress, lists)
+    return results, [json.loads(line) for line in lists.getvalue().splitlines()]
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +49,7 @@ def test_pairs_repeats_and_returns_are_told_apart(tmp_path):
     day = 86_400
     visits = [("old", -8 * day), ("seen", -day), ("a", 0), ("a", 0), ("old", 5), ("seen", 10), ("b", 609), ("c", 1209)]
     clicks = read_clicks(
-        study_of(tmp_path / "log.csv", [click("u", *visit) for visit in visits], NOW), Rules(HistorySettings())
+        data_of(tmp_path / "log.csv", [click("u", *visit) for visit in visits], NOW), HistoryPolicy(HistorySettings())
     )
     kinds = [Kind.RETURN, Kind.NONE, Kind.PAIR, Kind.REPEAT, Kind.PAIR, Kind.RETURN]
     assert clicks.kind[clicks.test_start :].tolist() == kinds
@@ -66,19 +68,19 @@ def test_the_baselines_follow_each_click_and_leave_out_what_was_seen(tmp_path):
     old = [click(f"old{n}", "stale", -90_000) for n in range(9)]
     pairs = [click(f"p{n}", item, n + place / 2) for n in range(2) for place, item in enumerate("ab")]
     events = [*old, *pairs, *(click(f"h{n}", "hot", 10) for n in range(4)), click("u", "a", 20)]
-    clicks = read_clicks(study_of(tmp_path / "log.csv", events, NOW + 20_000), Rules(HistorySettings()))
+    clicks = read_clicks(data_of(tmp_path / "log.csv", events, NOW + 20_000), HistoryPolicy(HistorySettings()))
     baselines = Baselines(clicks, np.zeros(len(clicks.items), np.int32), 0)
-    for choice, expected in (
-        (Choice(), ["hot", "b", "stale"]),
-        (Choice(pair_half_life=float(HOUR)), ["b", "hot", "stale"]),
+    for params, expected in (
+        (BaselineParams(), ["hot", "b", "stale"]),
+        (BaselineParams(pair_half_life=float(HOUR)), ["b", "hot", "stale"]),
     ):
-        rows = next(baselines.lists(choice, clicks.test_start, len(events), 3))[0]
+        rows = next(baselines.lists(params, clicks.test_start, len(events), 3))[0]
         assert [clicks.items.names[row] for row in rows] == expected
 
 
 def test_the_tower_beats_the_baselines_on_the_generated_shop_and_each_event_has_a_list(whole):
-    findings, lists = whole
-    figures = findings.as_json()
+    results, lists = whole
+    figures = results.as_json()
     assert figures["hybrid"]["hr@20"] > figures["co-visitation"]["hr@20"] > 2 * figures["popularity"]["hr@20"]
     assert figures["hybrid"]["rounds"] >= 2
     assert len(lists) == sum(event.click.time >= TEST_FROM for event in EVENTS)
@@ -102,36 +104,38 @@ def test_an_item_is_listed_only_ten_seconds_after_the_refresh_that_follows_its_f
     minute = 60 - NOW // 1000 % 60
     rush = [click(f"fan{n}", "novelty", minute - 30) for n in range(300)]
     probes = [click(f"probe{seconds}", "Elm tent Pro", minute + seconds) for seconds in (-1, 9.999, 10)]
-    study = study_of(tmp_path / "log.csv", [*EVENTS, *rush, *probes], NOW - 60_000)
-    recalls = [recall for _, result in Replay(study, recipe(), 400, quiet).results() for recall in result.recalls]
+    data = data_of(tmp_path / "log.csv", [*EVENTS, *rush, *probes], NOW - 60_000)
+    recalls = [
+        recall for _, result in Replay(data, small_config(), 400, no_progress).results() for recall in result.recalls
+    ]
     assert ["novelty" in recall.item_ids for recall in recalls[-3:]] == [False, False, True]
 
 
-def test_replay_and_a_live_worker_give_the_same_lists_from_the_same_model(rig, tmp_path):
+def test_replay_and_a_live_worker_give_the_same_lists_from_the_same_model(deployment, tmp_path):
     start = (NOW - HOUR) // 60_000 * 60_000
     events = [event for event in EVENTS if event.click.time < start + 60_000]
-    run = Replay(study_of(tmp_path / "log.csv", events, start), recipe(), 50, quiet)
-    ModelStore(rig.models).publish(run.engine.served.index.weights, make_refresh(run.learner), keep=2)
+    run = Replay(data_of(tmp_path / "log.csv", events, start), small_config(), 50, no_progress)
+    ModelStore(deployment.models).publish(run.engine.served.index.weights, make_refresh(run.learner), keep=2)
     replayed = {recall.user_id: recall for _, result in run.results() for recall in result.recalls}
-    rig.send(events)
-    rig.worker().ready()
-    rig.drain()
-    live = lists_in(rig)
+    deployment.send(events)
+    deployment.worker().ready()
+    deployment.drain()
+    live = lists_in(deployment)
     assert len(replayed) > 5
     for user, recall in replayed.items():
         assert live[user].scores == pytest.approx(recall.scores, abs=0.002)
         assert len(set(live[user].item_ids) - set(recall.item_ids)) <= 1
 
 
-def test_the_live_hit_rate_equals_the_one_on_replays_pairs(rig, tmp_path):
-    rig.send(events := EVENTS[:1500])
-    worker = rig.worker("--publish=every").ready()
-    rig.drain()
+def test_the_live_hit_rate_equals_the_one_on_replays_pairs(deployment, tmp_path):
+    deployment.send(events := EVENTS[:1500])
+    worker = deployment.worker("--publish=every").ready()
+    deployment.drain()
     lists = {
         (r["user_id"], r["event"]["timestamp"]): r["item_ids"]
-        for r in (json.loads(m.value()) for m in rig.read(rig.kafka.recalls_topic))
+        for r in (json.loads(m.value()) for m in deployment.read(deployment.kafka.recalls_topic))
     }
-    clicks = read_clicks(study_of(tmp_path / "log.csv", events, 0), Rules(HistorySettings()))
+    clicks = read_clicks(data_of(tmp_path / "log.csv", events, 0), HistoryPolicy(HistorySettings()))
     pairs = [(events[clicks.previous[n]], events[n]) for n in np.flatnonzero(clicks.kind == Kind.PAIR)]
     hits = sum(second.click.item in lists[first.user, first.click.time][:20] for first, second in pairs)
     assert (worker.metric("pairs_total"), worker.metric("hits_total")) == (len(pairs), hits)
@@ -141,10 +145,10 @@ def test_the_report_says_in_words_what_is_wrong_and_keeps_the_logs_text_as_text(
     """Everyone alternates between two items, then leaves for a random one."""
     items = [["a", "b", "a", "b", f"c{random.Random(n).randrange(90)}"] for n in range(400)]
     events = [click(f"u{n}", item, n * 10 + place) for n, mine in enumerate(items) for place, item in enumerate(mine)]
-    study = study_of(tmp_path / "<script>.csv", events, NOW + 3_500_000)
-    findings = replay(study, [recipe()], quiet)
-    findings.tallies[0].add_interests(np.ones((9999, 4, 8), np.float32), [0] * 9999)
-    report.write(findings, tmp_path)
+    data = data_of(tmp_path / "<script>.csv", events, NOW + 3_500_000)
+    results = replay(data, [small_config()], no_progress)
+    results.scorers[0].add_interests(np.ones((9999, 4, 8), np.float32), [0] * 9999)
+    report.write(results, tmp_path)
     page = (tmp_path / "report.html").read_text()
     for words in (
         "does not beat",
@@ -159,10 +163,12 @@ def test_the_report_says_in_words_what_is_wrong_and_keeps_the_logs_text_as_text(
 
 def test_a_test_window_without_pairs_is_refused(tmp_path):
     with pytest.raises(InputFileError, match="nothing to score"):
-        replay(study_of(tmp_path / "log.csv", [click("u", "a"), click("v", "b", 9)], NOW + 1), [recipe()], quiet)
+        replay(
+            data_of(tmp_path / "log.csv", [click("u", "a"), click("v", "b", 9)], NOW + 1), [small_config()], no_progress
+        )
 
 
 def test_diversity_counts_each_attribute_apart_and_no_empty_place():
-    tally = Tally("t", ["", *(f"category=toys\nprice={price}" for price in range(3))], is_tower=False)
-    tally.add(np.zeros(1, np.int16), np.array([[1, 2, 3, 0]]))
-    assert tally.spread()["diversity@20"] == 0.5
+    scorer = Scorer("t", ["", *(f"category=toys\nprice={price}" for price in range(3))], is_tower=False)
+    scorer.add(np.zeros(1, np.int16), np.array([[1, 2, 3, 0]]))
+    assert scorer.spread()["diversity@20"] == 0.5

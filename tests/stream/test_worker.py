@@ -9,179 +9,187 @@ import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from bench.oracle import differences
-from bench.rig import Rig, wait_for
 from liverecall.cli.broker import Broker, free_port
 from liverecall.errors import BrokerError
 from liverecall.events.wire import encode_event
-from liverecall.stream import bulk
-from liverecall.stream.settings import KafkaSettings
+from liverecall.topics import bulk
+from liverecall.topics.settings import KafkaSettings
+from tests.harness.deployment import Deployment, wait_for
+from tests.harness.oracle import differences
 from tests.support import ITEMS, click, lists_in, shoppers
 
 
-def listed(rig, event):
+def listed(deployment, event):
     """Send one click, and return the list that answers it."""
-    rig.send([event])
+    deployment.send([event])
 
     def answer():
-        recall = lists_in(rig).get(event.user)
+        recall = lists_in(deployment).get(event.user)
         return recall if recall and recall.event.timestamp == event.click.time else None
 
     return wait_for(answer)
 
 
-def serve(rig, events, *flags, **options):
-    rig.send(events)
-    worker = rig.worker(*flags, **options).ready()
-    rig.drain()
+def serve(deployment, events, *flags, **options):
+    deployment.send(events)
+    worker = deployment.worker(*flags, **options).ready()
+    deployment.drain()
     assert worker.stop() == 0
     return worker
 
 
-def alter(rig, topic, **configs):
-    with rig.admin() as admin:
+def alter(deployment, topic, **configs):
+    with deployment.admin() as admin:
         admin.alter_configs(
             [ConfigResource(ConfigResourceType.TOPIC, topic, {k.replace("_", "."): v for k, v in configs.items()})]
         )
 
 
-def test_every_click_gets_its_list_across_a_restart(rig):
+def test_every_click_gets_its_list_across_a_restart(deployment):
     events = shoppers(60, seed=2)
-    serve(rig, events[:400], "--publish=every")
-    serve(rig, events[400:], "--publish=every")
-    answers = [json.loads(message.value()) for message in rig.read(rig.kafka.recalls_topic)]
+    serve(deployment, events[:400], "--publish=every")
+    serve(deployment, events[400:], "--publish=every")
+    answers = [json.loads(message.value()) for message in deployment.read(deployment.kafka.recalls_topic)]
     assert len({(a["event"]["partition"], a["event"]["offset"]) for a in answers}) == len(answers) == len(events)
     assert all(len(set(answer["item_ids"])) == 50 for answer in answers)
-    assert differences(rig) == []
+    assert differences(deployment) == []
 
 
-def test_unreadable_events_are_rejected_with_their_reason_and_the_worker_carries_on(rig):
+def test_unreadable_events_are_rejected_with_their_reason_and_the_worker_carries_on(deployment):
     far = encode_event(click("u", "x", 3e9))
     bad = [b"{", b"\xff", None, b'{"user_id": "", "item_id": 1}', b" " * 900_000, far]
-    rig.send_raw((b"u", value) for value in bad)
-    serve(rig, [click("u", ITEMS[0])])
-    rejected = list(rig.read(rig.kafka.rejected_topic))
+    deployment.send_raw((b"u", value) for value in bad)
+    serve(deployment, [click("u", ITEMS[0])])
+    rejected = list(deployment.read(deployment.kafka.rejected_topic))
     assert [message.value() for message in rejected] == [value and value[:800_000] for value in bad]
     assert all({"reason", "topic", "partition", "offset"} <= dict(message.headers()).keys() for message in rejected)
-    assert list(lists_in(rig)) == ["u"]
+    assert list(lists_in(deployment)) == ["u"]
 
 
-def test_events_placed_anywhere_give_the_same_state_and_clicks_is_never_written(rig):
-    events, careless = shoppers(40, seed=3), confluent_kafka.Producer({"bootstrap.servers": rig.kafka.broker})
+def test_events_placed_anywhere_give_the_same_state_and_clicks_is_never_written(deployment):
+    events, careless = shoppers(40, seed=3), confluent_kafka.Producer({"bootstrap.servers": deployment.kafka.broker})
     for n, event in enumerate(events):  # CRC32 of the user, no key, and another key
-        careless.produce(rig.kafka.clicks_topic, encode_event(event), (event.user, None, event.click.item)[n % 3])
+        careless.produce(
+            deployment.kafka.clicks_topic, encode_event(event), (event.user, None, event.click.item)[n % 3]
+        )
     careless.flush()
-    worker = rig.worker().ready()
-    rig.drain()
-    held = [held for history in rig.histories().values() for held in history.clicks]
+    worker = deployment.worker().ready()
+    deployment.drain()
+    held = [held for history in deployment.histories().values() for held in history.clicks]
     assert sorted(held, key=repr) == sorted((event.click for event in events), key=repr)
     assert worker.metric("events_total", outcome="forwarded") > len(events) / 3
-    assert len(list(rig.read(rig.kafka.clicks_topic))) == len(events)
+    assert len(list(deployment.read(deployment.kafka.clicks_topic))) == len(events)
 
 
-def test_items_and_users_topics_reach_the_lists_with_no_trainer(rig):
-    rig.worker().ready()
-    first = listed(rig, click("a", ITEMS[0])).item_ids
-    rig.send_raw([(first[0], b'{"available": false}'), (first[1], None), (b"x", b"rubbish")], rig.kafka.items_topic)
+def test_items_and_users_topics_reach_the_lists_with_no_trainer(deployment):
+    deployment.worker().ready()
+    first = listed(deployment, click("a", ITEMS[0])).item_ids
+    deployment.send_raw(
+        [(first[0], b'{"available": false}'), (first[1], None), (b"x", b"rubbish")], deployment.kafka.items_topic
+    )
     users = iter(range(100))
     later = wait_for(
-        lambda: first[1] not in (items := listed(rig, click(f"u{next(users)}", ITEMS[0])).item_ids) and items, 10
+        lambda: first[1] not in (items := listed(deployment, click(f"u{next(users)}", ITEMS[0])).item_ids) and items, 10
     )
     assert (later[:48], len(later)) == (first[2:], 50)
 
 
-def test_forget_erases_the_record_the_list_and_the_interests(rig):
-    interests = f"{rig.kafka.app_id}-interests"
+def test_forget_erases_the_record_the_list_and_the_interests(deployment):
+    interests = f"{deployment.kafka.app_id}-interests"
     events = [click("stays", ITEMS[0]), click("leaves", ITEMS[0])]
-    serve(rig, events, f"--interests-topic={interests}")
-    assert len(json.loads(rig.newest(interests)[b"leaves"])["vectors"]) == 4
-    serve(rig, [click("leaves", "", 1, type="forget"), *events], f"--interests-topic={interests}")
-    assert (list(rig.histories()), list(lists_in(rig)), list(rig.newest(interests))) == (
+    serve(deployment, events, f"--interests-topic={interests}")
+    assert len(json.loads(deployment.newest(interests)[b"leaves"])["vectors"]) == 4
+    serve(deployment, [click("leaves", "", 1, type="forget"), *events], f"--interests-topic={interests}")
+    assert (list(deployment.histories()), list(lists_in(deployment)), list(deployment.newest(interests))) == (
         ["stays"],
         ["stays"],
         [b"stays"],
     )
 
 
-def test_idle_users_expire_from_the_changelog_and_the_lists(rig):
-    worker = rig.worker("--window=2s", "--session-gap=1s").ready()
-    listed(rig, click("u", ITEMS[0]))
-    wait_for(lambda: worker.metric("expired_records_total") and not rig.histories(), 20)
-    assert lists_in(rig) == {}
+def test_idle_users_expire_from_the_changelog_and_the_lists(deployment):
+    worker = deployment.worker("--window=2s", "--session-gap=1s").ready()
+    listed(deployment, click("u", ITEMS[0]))
+    wait_for(lambda: worker.metric("expired_records_total") and not deployment.histories(), 20)
+    assert lists_in(deployment) == {}
 
 
-def test_a_corrupt_version_is_refused_and_the_next_good_one_is_taken(rig, store):
-    worker, version = rig.worker().ready(), store.require()
+def test_a_corrupt_version_is_refused_and_the_next_good_one_is_taken(deployment, store):
+    worker, version = deployment.worker().ready(), store.require()
     (store.folder / "CURRENT").write_text('{"format": 1, "weights": "w000009", "refresh": "r000001", "store": "x"}')
     wait_for(lambda: worker.metric("refused_versions_total"))
-    assert listed(rig, click("u", ITEMS[0])).model_version == version.name
+    assert listed(deployment, click("u", ITEMS[0])).model_version == version.name
     pointer = store.publish(version.weights, version.refresh, keep=2)
     wait_for(lambda: worker.metric("model_info", version=pointer.name))
-    assert listed(rig, click("u", ITEMS[1], 1)).model_version == pointer.name
+    assert listed(deployment, click("u", ITEMS[1], 1)).model_version == pointer.name
 
 
-def test_state_is_restored_from_a_compacted_changelog_whose_start_has_moved(rig):
+def test_state_is_restored_from_a_compacted_changelog_whose_start_has_moved(deployment):
     events = shoppers(30, seed=4)
-    rig.create(rig.kafka.clicks_topic, rig.changelog)
-    alter(rig, rig.changelog, segment_ms="100", min_cleanable_dirty_ratio="0.01")
+    deployment.create(deployment.kafka.clicks_topic, deployment.changelog)
+    alter(deployment, deployment.changelog, segment_ms="100", min_cleanable_dirty_ratio="0.01")
     for start in (0, 100, 200):
-        serve(rig, events[start : start + 100])
-    offsets = lambda: [(message.partition(), message.offset()) for message in rig.read(rig.changelog)]  # noqa: E731
+        serve(deployment, events[start : start + 100])
+    offsets = lambda: [(message.partition(), message.offset()) for message in deployment.read(deployment.changelog)]  # noqa: E731
     wait_for(lambda: all(offset for _, offset in offsets()), 60, "compaction")
-    starts = {TopicPartition(rig.changelog, partition): offset for partition, offset in reversed(offsets())}
-    alter(rig, rig.changelog, cleanup_policy="compact,delete")
-    with rig.admin() as admin:
+    starts = {TopicPartition(deployment.changelog, partition): offset for partition, offset in reversed(offsets())}
+    alter(deployment, deployment.changelog, cleanup_policy="compact,delete")
+    with deployment.admin() as admin:
         wait_for(lambda: admin.delete_records(starts))
-    alter(rig, rig.changelog, cleanup_policy="compact")
-    shutil.rmtree(rig.folder / "state")
-    serve(rig, events[300:])
-    assert differences(rig) == []
+    alter(deployment, deployment.changelog, cleanup_policy="compact")
+    shutil.rmtree(deployment.folder / "state")
+    serve(deployment, events[300:])
+    assert differences(deployment) == []
 
 
-def test_state_left_by_another_deployment_is_not_used(rig, broker):
-    serve(rig, [click("u", ITEMS[0])])
-    with Rig(broker.address, rig.folder, rig.models) as other:
+def test_state_left_by_another_deployment_is_not_used(deployment, broker):
+    serve(deployment, [click("u", ITEMS[0])])
+    with Deployment(broker.address, deployment.folder, deployment.models) as other:
         other.create(other.kafka.clicks_topic)
         serve(other, [click("u", ITEMS[1], 1)])
         assert [held.item for held in other.histories()["u"].clicks] == [ITEMS[1]]
 
 
-def test_two_deployments_share_the_clicks_topic_undisturbed(rig, broker, tmp_path):
-    with Rig(broker.address, tmp_path / "other", rig.models, clicks_topic=rig.kafka.clicks_topic) as other:
+def test_two_deployments_share_the_clicks_topic_undisturbed(deployment, broker, tmp_path):
+    with Deployment(
+        broker.address, tmp_path / "other", deployment.models, clicks_topic=deployment.kafka.clicks_topic
+    ) as other:
         other.worker()
-        serve(rig, shoppers(10))
+        serve(deployment, shoppers(10))
         other.drain()
-        assert differences(rig) == differences(other) == []
+        assert differences(deployment) == differences(other) == []
 
 
-def test_added_partitions_stop_the_worker_and_a_new_app_id_rebuilds_the_state(rig, broker, tmp_path):
-    events, worker = shoppers(20, seed=6), rig.worker().ready()
-    rig.send(events[:150])
-    with rig.admin() as admin:
-        admin.create_partitions({rig.kafka.clicks_topic: 5})
+def test_added_partitions_stop_the_worker_and_a_new_app_id_rebuilds_the_state(deployment, broker, tmp_path):
+    events, worker = shoppers(20, seed=6), deployment.worker().ready()
+    deployment.send(events[:150])
+    with deployment.admin() as admin:
+        admin.create_partitions({deployment.kafka.clicks_topic: 5})
     for refused in (worker, None):
-        refused = refused or rig.worker()
+        refused = refused or deployment.worker()
         assert refused.ended() == 1
         assert "new --app-id" in refused.log
         assert "Traceback" not in refused.log
-    with Rig(broker.address, tmp_path / "new", rig.models, clicks_topic=rig.kafka.clicks_topic) as new:
+    with Deployment(
+        broker.address, tmp_path / "new", deployment.models, clicks_topic=deployment.kafka.clicks_topic
+    ) as new:
         serve(new, events[150:])
         assert sum(len(history.clicks) for history in new.histories().values()) == len(events)
 
 
 @pytest.mark.parametrize(("topic", "policy"), [("recalls", "delete"), ("users-changelog", "compact,delete")])
-def test_a_topic_with_the_wrong_cleanup_policy_is_refused_with_the_fix(rig, topic, policy):
-    with rig.admin() as admin:
+def test_a_topic_with_the_wrong_cleanup_policy_is_refused_with_the_fix(deployment, topic, policy):
+    with deployment.admin() as admin:
         admin.create_topics(
-            {f"{rig.kafka.app_id}-{topic}": {"num_partitions": 3, "configs": {"cleanup.policy": policy}}}
+            {f"{deployment.kafka.app_id}-{topic}": {"num_partitions": 3, "configs": {"cleanup.policy": policy}}}
         )
-    assert (worker := rig.worker()).ended() == 1
+    assert (worker := deployment.worker()).ended() == 1
     assert "--add-config cleanup.policy=compact" in worker.log
 
 
-def test_readiness_waits_for_a_model_and_only_loopback_is_listened_on(rig):
-    rig.models = rig.folder / "empty"
-    worker = rig.worker("--log-format=json")
+def test_readiness_waits_for_a_model_and_only_loopback_is_listened_on(deployment):
+    deployment.models = deployment.folder / "empty"
+    worker = deployment.worker("--log-format=json")
     wait_for(lambda: "Assigned" in worker.log)
     assert (worker.get("/live"), worker.get("/ready"), worker.get("/users")) == ("200 OK", None, None)
     listening = [link.laddr for link in psutil.Process(worker.process.pid).net_connections() if link.status == "LISTEN"]
@@ -191,16 +199,16 @@ def test_readiness_waits_for_a_model_and_only_loopback_is_listened_on(rig):
 
 def test_a_worker_waits_for_an_absent_broker_and_outlives_its_restart(store, tmp_path):
     broker, events = Broker(tmp_path / "kafka", free_port()), shoppers(20, seed=7)
-    with Rig(broker.address, tmp_path, store.folder) as rig:
-        worker = rig.worker()
+    with Deployment(broker.address, tmp_path, store.folder) as deployment:
+        worker = deployment.worker()
         wait_for(lambda: "Waiting for Kafka" in worker.log)
         with broker:
             worker.ready()
-            rig.send(events[:100])
+            deployment.send(events[:100])
         with broker:
-            rig.send(events[100:])
-            rig.drain()
-            assert differences(rig) == []
+            deployment.send(events[100:])
+            deployment.drain()
+            assert differences(deployment) == []
 
 
 def test_produce_gives_up_on_a_broker_that_has_gone(tmp_path, monkeypatch):

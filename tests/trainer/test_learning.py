@@ -2,24 +2,24 @@ import numpy as np
 import pytest
 import torch
 
-from liverecall.events.history import Rules
+from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings
 from liverecall.settings import DAY, MINUTE
 from liverecall.trainer import loss
-from liverecall.trainer.examples import Collector
+from liverecall.trainer.examples import ExampleCollector
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.popularity import Popularity
 from liverecall.trainer.settings import TrainingSettings
-from tests.support import ITEMS, NOW, Desk, click, learner_of, recipe, shoppers, version_of
+from tests.support import ITEMS, NOW, LocalEngine, click, learner_of, shoppers, small_config, version_of
 
 
 @pytest.mark.parametrize("next_items", [1, 3])
 def test_the_gradients_by_hand_equal_autograds(next_items):
     learner = learner_of(shoppers(50))
     learner.observe(shoppers(40, seed=2))
-    learner.end_moment()
+    learner.close_window()
     learner.optimiser.make_room()
-    batch, network = (next(learner.moments[0].batches(200, 100, next_items, "window", learner.random)), learner.network)
+    batch, network = (next(learner.windows[0].batches(200, 100, next_items, "window", learner.random)), learner.network)
     embedded = network.embed(batch.features, batch.clicks, batch.profiles)
     interests, items = (part.detach().requires_grad_() for part in loss.forward(network, embedded, batch))
     total, *gradients = loss.gradients(network, batch, interests, items)
@@ -36,13 +36,13 @@ def test_the_gradients_by_hand_equal_autograds(next_items):
 
 
 def test_each_click_of_a_visit_is_an_example_once_even_across_the_session_cut():
-    collector = Collector(Rules(HistorySettings(session_max=3)), TrainingSettings(held_out=0))
+    collector = ExampleCollector(HistoryPolicy(HistorySettings(session_max=3)), TrainingSettings(held_out=0))
     events = [click("u", item, n) for n, item in enumerate("abcde")]
     for part in (events[:2], events[1:], [click("u", "f", 5000)]):
         collector.observe(part, NOW, -1)
     shown = [
-        ([c.item for c in one.stretch.long], [c.item for c in one.stretch.session], one.first)
-        for one in collector.lessons
+        ([c.item for c in one.sequence.long], [c.item for c in one.sequence.session], one.first)
+        for one in collector.sequences
     ]
     assert shown == [([], list("abcd"), 1), (list("abc"), list("de"), 1)]
 
@@ -68,14 +68,14 @@ def crowd(name, count, seconds, item=None):
 def test_a_client_whose_clock_is_ahead_counts_as_clicking_now():
     learners = []
     for seconds in (10, 20_000):
-        learners.append(learner := Learner(recipe()))
+        learners.append(learner := Learner(small_config()))
         learner.observe([*crowd("a", 300, 10), *(click("wild", f"w{n}", seconds) for n in range(30))])
     np.testing.assert_allclose(learners[0].shares(), learners[1].shares(), rtol=0.2)
     assert learners[1].clock.now == NOW + 10_000
 
 
 def test_the_clock_recovers_from_many_users_wild_times_and_ignores_a_backfill():
-    learner = Learner(recipe())
+    learner = Learner(small_config())
     for events in (
         crowd("a", 100, 0),
         crowd("b", 50, 80_000),
@@ -85,55 +85,55 @@ def test_the_clock_recovers_from_many_users_wild_times_and_ignores_a_backfill():
     ):
         learner.observe(events)
     learner.retire()
-    assert (learner.clock.now, len(learner.catalogue.items.rows)) == (NOW + 9000, 51)
-    assert learner.shares().argmax() == learner.catalogue.items.rows["x"]
+    assert (learner.clock.now, len(learner.vocabularies.items.rows)) == (NOW + 9000, 51)
+    assert learner.shares().argmax() == learner.vocabularies.items.rows["x"]
 
 
 def test_the_very_first_clicks_keep_their_weight():
-    learner = Learner(recipe())
+    learner = Learner(small_config())
     for event in crowd("a", 20, 0):
         learner.observe([event])
     learner.retire()
-    assert len(learner.catalogue.items.rows) == 20
+    assert len(learner.vocabularies.items.rows) == 20
 
 
 def test_users_outside_the_sample_add_items_but_cannot_stuff_the_ballot():
-    learner = Learner(recipe())
+    learner = Learner(small_config())
     learner.observe(crowd("a", 100, 0))
     learner.collector.share = 0.0
     learner.observe([click("outsider", "spam")] * 1000)
-    assert learner.shares()[learner.catalogue.items.rows["spam"]] < 0.02
+    assert learner.shares()[learner.vocabularies.items.rows["spam"]] < 0.02
 
 
 def test_one_users_repeats_do_not_make_an_item_popular():
-    learner = Learner(recipe())
+    learner = Learner(small_config())
     learner.observe([*(click("bot", "a", n / 100) for n in range(900)), *(click(str(n), "b", 9) for n in range(5))])
-    shares = learner.shares()[learner.catalogue.items.find("ab")]
+    shares = learner.shares()[learner.vocabularies.items.find("ab")]
     assert shares[1] > 2 * shares[0]
 
 
 def test_a_flood_of_one_off_ids_and_attribute_names_stays_bounded_and_spares_what_is_in_demand():
-    learner = learner_of(shoppers(300), recipe(max_items=500, max_tokens=60, max_users=400))
-    catalogue, kept = learner.catalogue, ITEMS[0]
-    row, vector = catalogue.items.rows[kept], learner.network.item_table[catalogue.items.rows[kept]].clone()
+    learner = learner_of(shoppers(300), small_config(max_items=500, max_tokens=60, max_users=400))
+    vocabularies, kept = learner.vocabularies, ITEMS[0]
+    row, vector = vocabularies.items.rows[kept], learner.network.item_table[vocabularies.items.rows[kept]].clone()
     for wave in range(12):
         learner.observe([click(f"u{wave}-{n}", f"i{wave}-{n}", wave, attributes=f"a{wave}-{n}=1") for n in range(300)])
         learner.retire()
-    assert (len(catalogue.items), len(catalogue.tokens)) <= (501, 61)
-    assert len(learner.collector.ledger.records) <= 500
-    assert catalogue.items.rows[kept] == row
+    assert (len(vocabularies.items), len(vocabularies.tokens)) <= (501, 61)
+    assert len(learner.collector.histories.records) <= 500
+    assert vocabularies.items.rows[kept] == row
     assert torch.equal(learner.network.item_table[row], vector)
-    newcomer = next(row for item, row in catalogue.items.rows.items() if item.startswith("i11-"))
+    newcomer = next(row for item, row in vocabularies.items.rows.items() if item.startswith("i11-"))
     assert not learner.network.item_table[newcomer].any()
 
 
 def test_forgetting_takes_a_user_out_of_the_trainers_window():
-    learner = Learner(recipe(held_out=0))
+    learner = Learner(small_config(held_out=0))
     learner.observe([click("alice", "a"), click("alice", "b", 1)])
     assert learner.examples == 1
     learner.observe([click("alice", "", 2, type="forget")])
     assert learner.examples == 0
-    assert b"alice" not in repr(learner.collector.ledger.records).encode()
+    assert b"alice" not in repr(learner.collector.histories.records).encode()
 
 
 def test_the_tower_learns_from_event_types_and_profiles():
@@ -150,5 +150,7 @@ def test_the_tower_learns_from_event_types_and_profiles():
         for answer, fields in cases.items()
         for event in (click(f"{answer}{n}", "x", n, **fields), click(f"{answer}{n}", answer, n + 0.5))
     ]
-    desk = Desk(version_of(learner_of(sorted(events, key=lambda event: event.click.time), recipe(epochs=8))))
-    assert [desk.items(click(answer, "x", **fields))[0] for answer, fields in cases.items()] == list(cases)
+    local = LocalEngine(
+        version_of(learner_of(sorted(events, key=lambda event: event.click.time), small_config(epochs=8)))
+    )
+    assert [local.items(click(answer, "x", **fields))[0] for answer, fields in cases.items()] == list(cases)

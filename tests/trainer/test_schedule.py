@@ -6,15 +6,15 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from liverecall.events.change import Change
 from liverecall.events.event import Event
-from liverecall.model.catalogue import Catalogue
+from liverecall.events.item_update import ItemUpdate
 from liverecall.model.version import Version
+from liverecall.model.vocabulary import Vocabularies
 from liverecall.settings import MINUTE
 from liverecall.trainer import checkpoint
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.schedule import Schedule
-from tests.support import ITEMS, NOW, Desk, click, recipe, shoppers
+from tests.support import ITEMS, NOW, LocalEngine, click, shoppers, small_config
 
 
 def later(count, seed=3):
@@ -27,23 +27,23 @@ def later(count, seed=3):
 
 @pytest.fixture
 def schedule(store):
-    return Schedule(checkpoint.load(store.folder, recipe())[0], store.require().weights, NOW)
+    return Schedule(checkpoint.load(store.folder, small_config())[0], store.require().weights, NOW)
 
 
 def test_the_first_click_is_enough_for_a_version():
-    schedule = Schedule(Learner(recipe()), None, NOW)
+    schedule = Schedule(Learner(small_config()), None, NOW)
     assert schedule.tick(NOW) is None
     schedule.learner.observe([click("u", "a")])
     weights = schedule.tick(NOW + 1).weights
-    assert Desk(Version("v", weights, schedule.refresh_for(weights))).items(click("v", "b")) == ["a"]
+    assert LocalEngine(Version("v", weights, schedule.refresh_for(weights))).items(click("v", "b")) == ["a"]
 
 
 def test_a_new_item_competes_from_the_next_refresh_on_its_attributes_and_popularity(schedule):
     schedule.learner.observe([click(str(n), "novelty", attributes="brand=Elm\ncategory=garden") for n in range(60)])
     assert schedule.tick(NOW + MINUTE).weights is None
-    desk = Desk(Version("v", schedule.serving, schedule.refresh_for(schedule.serving)))
-    assert "novelty" in desk.items(click("gardener", "Elm seed tray Pro"))[:10]
-    assert "novelty" not in desk.items(click("baker", "Alder loaf tin Pro"))[:10]
+    local = LocalEngine(Version("v", schedule.serving, schedule.refresh_for(schedule.serving)))
+    assert "novelty" in local.items(click("gardener", "Elm seed tray Pro"))[:10]
+    assert "novelty" not in local.items(click("baker", "Alder loaf tin Pro"))[:10]
 
 
 def test_a_round_waits_for_its_time_and_for_enough_examples(schedule):
@@ -51,7 +51,7 @@ def test_a_round_waits_for_its_time_and_for_enough_examples(schedule):
     assert schedule.tick(NOW + 20 * MINUTE).weights is None
     assert schedule.due() == math.inf
     schedule.learner.observe(later(100, seed=4))
-    record = schedule.tick(NOW + 21 * MINUTE).weights.record
+    record = schedule.tick(NOW + 21 * MINUTE).weights.info
     assert record.trained_until > NOW
     assert record.validation["examples"] > 0
     assert record.index_recall > 0.97
@@ -61,7 +61,7 @@ def test_a_round_waits_for_its_time_and_for_enough_examples(schedule):
 
 def test_a_round_frees_what_it_replaces_without_the_garbage_collector(schedule, store, no_gc):
     def alive():
-        return sum(type(thing) in (Catalogue, torch.Tensor, torch.nn.Parameter) for thing in gc.get_objects())
+        return sum(type(thing) in (Vocabularies, torch.Tensor, torch.nn.Parameter) for thing in gc.get_objects())
 
     gc.collect()
     for number in (1, 2):
@@ -89,13 +89,13 @@ def test_bad_weights_are_withheld(schedule, caplog, factor, reason, recovers):
 def test_a_learner_from_a_checkpoint_goes_on_exactly_like_the_one_that_saved_it(schedule, store):
     schedule.learner.observe(later(5))
     checkpoint.save(store.folder, schedule.learner, checkpoint.Reading(skip_until=7))
-    twin, reading = checkpoint.load(store.folder, recipe())
+    twin, reading = checkpoint.load(store.folder, small_config())
     for learner in (schedule.learner, twin):
         learner.random = np.random.default_rng(0)
         torch.manual_seed(0)
         learner.observe(later(5) + later(8, seed=4))
-        learner.end_moment()
-        learner.study(learner.moments, lambda size: 0.3)
+        learner.close_window()
+        learner.train_epoch(learner.windows, lambda size: 0.3)
     assert (reading.skip_until, twin.events) == (7, schedule.learner.events)
     assert (twin.shares() == schedule.learner.shares()).all()
     assert torch.equal(twin.network.item_table, schedule.learner.network.item_table)
@@ -103,7 +103,7 @@ def test_a_learner_from_a_checkpoint_goes_on_exactly_like_the_one_that_saved_it(
 
 
 def test_taking_over_from_weights_alone_learns_nothing_twice(version):
-    learner = Learner(recipe(), version.weights.network.snapshot())
+    learner = Learner(small_config(), version.weights.network.snapshot())
     learner.take_over(version.weights)
     learner.observe(shoppers(1500)[-3000:])
     assert learner.examples == 0
@@ -112,7 +112,7 @@ def test_taking_over_from_weights_alone_learns_nothing_twice(version):
 
 
 def test_a_catalogue_that_has_retired_to_nothing_publishes_nothing():
-    schedule = Schedule(Learner(recipe()), None, NOW)
+    schedule = Schedule(Learner(small_config()), None, NOW)
     for available in (True, False):
-        schedule.learner.describe("a", Change(available=available))
+        schedule.learner.describe("a", ItemUpdate(available=available))
     assert schedule.tick(NOW).weights is None

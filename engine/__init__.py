@@ -1,0 +1,1 @@
+"""Events in, records and lists out. Nothing here knows of Kafka."""

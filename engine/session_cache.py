@@ -1,0 +1,84 @@
+"""What a tower computed for recent sessions, in a fixed amount of memory."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from liverecall.model.features import UserSequence
+from liverecall.model.towers.base import Tower
+from liverecall.model.vocabulary import Floats, Ints
+
+_CLICKS_PER_SESSION = 4  # the mix that the memory is divided for
+
+
+class Request(Struct):
+    """Interests are wanted after each click of the session from `first` on."""
+
+    user: str
+    sequence: UserSequence
+    first: int
+    cached: int  # how many of the session's clicks are as they were at this user's last request
+
+
+class _Entry(Struct, gc=False):
+    slot: int
+    clicks: int
+    profile: str
+    born: int  # how many clicks the ring had taken before this session's first
+
+
+class SessionCache:
+    """Each session has a slot, the least recently used one. Its clicks lie in a ring that all sessions share."""
+
+    def __init__(self, tower: Tower, session_max: int, size: int) -> None:
+        slots = max(size // (4 * (tower.carry_size + session_max + _CLICKS_PER_SESSION * tower.memory_size)), 1)
+        self.carry = np.zeros((slots, tower.carry_size), np.float32)
+        self._places = np.zeros((slots, session_max), np.int32)  # where in the ring each click lies
+        self._ring = np.zeros((max(slots * _CLICKS_PER_SESSION, 2 * session_max), tower.memory_size), np.float32)
+        self._written = 0
+        self.at_once = min(slots, len(self._ring) // (2 * session_max), 2048)  # the most requests in a claim
+        self.clear()
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def clear(self) -> None:
+        self._held: OrderedDict[str, _Entry] = OrderedDict()
+        self._free = list(range(len(self.carry) - 1, -1, -1))
+
+    def drop(self, user: str) -> None:
+        if entry := self._held.pop(user, None):
+            self._free.append(entry.slot)
+
+    def claim(self, requests: Sequence[Request]) -> tuple[Ints, Ints]:
+        """A slot for each request, and how many of its clicks that slot holds. The caller adds the rest."""
+        held, now = self._held, self._written
+        # The caller may write all of these clicks before it reads the last session, and so overwrite older ones.
+        oldest_safe = now + sum([len(request.sequence.session) for request in requests]) - len(self._ring)
+        slots, positions, entries = [], [], []
+        for request, entry in [(request, held.pop(request.user, None)) for request in requests]:
+            profile, position, born = request.sequence.profile, 0, now
+            if entry and entry.clicks == request.cached and entry.profile == profile and entry.born >= oldest_safe:
+                position, born = entry.clicks, entry.born
+            slots.append(slot := entry.slot if entry else self._spare_slot())
+            positions.append(position)
+            entries.append(_Entry(slot, len(request.sequence.session), profile, born))
+        for request, entry in zip(requests, entries):
+            self.drop(request.user)  # one user can have several sessions in a batch
+            held[request.user] = entry
+        return np.array(slots), np.array(positions)
+
+    def memory(self, slots: Ints, clicks: int) -> Floats:
+        """[B, clicks, memory_size]; whatever lies past a session's end is another's."""
+        return self._ring.take(self._places[slots, :clicks], axis=0)
+
+    def extend(self, slots: Ints, positions: Ints, memory: Floats) -> None:
+        """Add clicks at [B, T] positions."""
+        places = (self._written + np.arange(positions.size).reshape(positions.shape)) % len(self._ring)
+        self._places[slots[:, None], positions], self._ring[places] = places, memory
+        self._written += positions.size
+
+    def _spare_slot(self) -> int:
+        return self._free.pop() if self._free else self._held.popitem(last=False)[1].slot

@@ -1,0 +1,1 @@
+"""Reading exports: logs, and files of items or users."""

@@ -1,0 +1,153 @@
+"""The model store: a folder of immutable weights and refreshes, and one pointer to a pair of them.
+
+CURRENT               {"format", "weights", "refresh", "store", "pinned"}
+weights/w000012/      tower.safetensors, catalogue.jsonl, index.faiss, manifest.json
+refreshes/r000345/    refresh.json, manifest.json
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+from filelock import FileLock, Timeout
+from msgspec import Struct
+
+from liverecall.errors import ModelStoreError
+from liverecall.model.store import files
+from liverecall.model.version import Refresh, Version, Weights
+
+_KEEP_REFRESHES = 20
+
+
+class Pointer(Struct, frozen=True):
+    format: int
+    weights: str
+    refresh: str
+    store: str  # tells this store from one made anew in its place, whose names begin again
+    pinned: bool = False  # a rollback holds the weights until `release`
+
+    @property
+    def name(self) -> str:
+        return f"{self.weights}-{self.refresh}"
+
+
+class ModelStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def pointer(self) -> Pointer | None:
+        path = self.folder / "CURRENT"
+        if not path.exists():
+            return None
+        with files.reading(path):
+            pointer = msgspec.json.decode(path.read_bytes(), type=Pointer)
+            files.check_format(pointer.format)
+            return pointer
+
+    @property
+    def pinned(self) -> bool:
+        return bool((pointer := self._intact_pointer()) and pointer.pinned)
+
+    def load(self, pointer: Pointer, held: Weights | None = None) -> Version:
+        """A version, wholly in memory, so that pruning cannot take it away. `held` is not read again."""
+        weights = self.weights_of(pointer, held)
+        return Version(pointer.name, weights, files.read_refresh(self.folder / "refreshes" / pointer.refresh))
+
+    def weights_of(self, pointer: Pointer, held: Weights | None) -> Weights:
+        if held and (held.store, held.name) == (pointer.store, pointer.weights):
+            return held
+        weights = self.load_weights(pointer.weights)
+        weights.store = pointer.store
+        return weights
+
+    def require(self) -> Version:
+        return self.load(self.required_pointer())
+
+    def load_weights(self, name: str) -> Weights:
+        return files.read_weights(self.folder / "weights" / name)
+
+    def names(self, kind: str = "weights") -> list[str]:
+        """Oldest first."""
+        return sorted((path.name for path in (self.folder / kind).glob(f"{kind[0]}[0-9]*")), key=_number)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Be the store's only trainer. The lock ends with the process, however that ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "trainer.lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise ModelStoreError(f"another trainer is using {self.folder}: stop it, or use another folder") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def publish(self, weights: Weights | None, refresh: Refresh, keep: int) -> Pointer:
+        """Add a refresh, and weights if they are new. Under a rollback, new weights are stored but not served."""
+        if weights:
+            weights.name = self._next("weights")
+            files.write_weights(self.folder / "weights" / weights.name, weights)
+        name = self._next("refreshes")
+        files.write_refresh(self.folder / "refreshes" / name, refresh)
+        with self._moving():
+            pinned = self.pinned
+            serving = self.required_pointer().weights if pinned else self.names()[-1]
+            pointer = self._point(serving, name, pinned)
+            if weights:
+                weights.store = pointer.store
+            for kind, count in (("weights", keep), ("refreshes", _KEEP_REFRESHES)):
+                for stale in set(self.names(kind)[:-count]) - {pointer.weights}:
+                    shutil.rmtree(self.folder / kind / stale)
+        return pointer
+
+    def rollback(self, name: str | None = None) -> Pointer:
+        """Serve these weights, or those before the serving ones, until `release`."""
+        with self._moving():
+            old, names = self.required_pointer(), self.names()
+            earlier = [other for other in names if _number(other) < _number(old.weights)]
+            if not name and not earlier:
+                raise ModelStoreError(f"{self.folder} holds no weights older than {old.weights}")
+            name = name.partition("-")[0] if name else earlier[-1]
+            if name not in names:
+                raise ModelStoreError(f"no weights {name}: the store holds {', '.join(names)}")
+            self.load_weights(name)
+            return self._point(name, old.refresh, pinned=True)
+
+    def release(self) -> Pointer:
+        """Serve the newest weights again."""
+        with self._moving():
+            return self._point(refresh=self.required_pointer().refresh, weights=self.names()[-1])
+
+    def required_pointer(self) -> Pointer:
+        if pointer := self.pointer():
+            return pointer
+        raise ModelStoreError(f"{self.folder} holds no model: run `liverecall train` or `liverecall trainer`")
+
+    def _intact_pointer(self) -> Pointer | None:
+        try:
+            return self.pointer()
+        except ModelStoreError:  # the next publication mends it
+            return None
+
+    def _moving(self) -> FileLock:
+        if not self.folder.is_dir():
+            self.required_pointer()
+        return FileLock(self.folder / "pointer.lock")
+
+    def _point(self, weights: str, refresh: str, pinned: bool = False) -> Pointer:
+        old = self._intact_pointer()
+        pointer = Pointer(files.FORMAT, weights, refresh, old.store if old else uuid4().hex, pinned)
+        files.replace(self.folder / "CURRENT", msgspec.json.encode(pointer))
+        return pointer
+
+    def _next(self, kind: str) -> str:
+        return f"{kind[0]}{max(map(_number, self.names(kind)), default=0) + 1:06}"
+
+
+def _number(name: str) -> int:
+    return int(name[1:])

@@ -1,0 +1,1 @@
+"""Real deployments on a local broker, faults to inject, and the oracle. The benchmarks use them too."""

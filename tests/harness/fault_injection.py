@@ -1,0 +1,80 @@
+"""Faults planted inside a real worker process. Each runs in that process before the command starts."""
+
+import inspect
+import os
+import resource
+import signal
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from aiokafka.errors import NotEnoughReplicasAfterAppendError
+
+from liverecall.engine.engine import Engine
+from liverecall.stream.worker import Worker
+from liverecall.topics.producer import FencedProducer
+
+STEPS = ("_send", "_log", "_store", "_advance", "_commit")  # a batch's steps after the engine, in order
+
+
+def _before(owner: type, method: str, act: Callable[[], None], when: Callable[..., bool]) -> None:
+    original = getattr(owner, method)
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        if when(*arguments):
+            act()
+        return original(*arguments, **options)
+
+    async def call_async(*arguments: Any, **options: Any) -> Any:
+        return await call(*arguments, **options)
+
+    setattr(owner, method, call_async if inspect.iscoroutinefunction(original) else call)
+
+
+def signal_before(step: str, batch: int, number: int = signal.SIGKILL) -> None:
+    """Signal this process once, just before a step of its `batch`th batch."""
+    batches: list[None] = []
+    _before(Engine, "process", lambda: batches.append(None), lambda _, events, *rest: bool(events))
+
+    def strike() -> None:
+        setattr(strike, "done", True)  # noqa: B010
+        os.kill(os.getpid(), number)
+
+    _before(Worker, step, strike, lambda *_: len(batches) >= batch and not hasattr(strike, "done"))
+
+
+def fail_engine(batch: int) -> None:
+    calls = count(1)
+    _before(Engine, "process", _raiser(ArithmeticError("planted")), lambda *_: next(calls) == batch)
+
+
+def fail_send(send: int) -> None:
+    calls = count(1)
+    _before(FencedProducer, "send", _raiser(NotEnoughReplicasAfterAppendError()), lambda *_: next(calls) == send)
+
+
+def fill_disk(size: int) -> None:
+    """No file may grow past this size."""
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def commit_first(batch: int) -> None:
+    """Break the order on purpose, and die where that matters: the oracle must notice."""
+    signal_before("_log", batch)
+    process = Worker._process
+
+    async def careless(worker: Worker, fetched: Any) -> None:
+        for source, records in fetched.items():
+            worker._partitions[source.partition].done[source] = records[-1].offset + 1
+        await worker._commit()
+        await process(worker, fetched)
+
+    Worker._process = careless  # type: ignore[method-assign,assignment]
+
+
+def _raiser(error: Exception) -> Callable[[], None]:
+    def act() -> None:
+        raise error
+
+    return act

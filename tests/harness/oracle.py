@@ -1,0 +1,65 @@
+"""What a deployment must hold after any run: what one undisturbed engine makes of the same topic."""
+
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+
+from liverecall.engine.engine import Engine, LoadedModel
+from liverecall.engine.settings import EngineSettings
+from liverecall.errors import InvalidEventError
+from liverecall.events.history import History
+from liverecall.events.history_store import USER, MemoryHistoryStore
+from liverecall.events.settings import EventSettings, HistorySettings
+from liverecall.events.wire import EventDecoder, Recall
+from liverecall.model.item_filter import ItemFilter
+from liverecall.model.search.index import Index
+from liverecall.model.settings import ListSettings
+from liverecall.model.store.model_store import ModelStore
+from liverecall.model.version import Version
+from tests.harness.deployment import Deployment
+
+
+def differences(deployment: Deployment) -> list[str]:
+    """Users whose record in the changelog, or whose last list, is not as it should be."""
+    decode, events = EventDecoder(EventSettings()).decode, []
+    for message in deployment.read(deployment.kafka.clicks_topic):
+        with suppress(InvalidEventError):
+            events.append(decode(message.value(), message.timestamp()[1], message.partition(), message.offset()))
+    version, histories = ModelStore(deployment.models).require(), MemoryHistoryStore()
+    engine = Engine(HistorySettings(), EngineSettings(cache_mb=64), ListSettings().top_n)
+    engine.switch(LoadedModel(version.name, _index(version)))
+    lists: dict[str, bytes] = {}
+    for start in range(0, len(events), 20_000):
+        result = engine.process(events[start : start + 20_000], histories.read, lambda users: [""] * len(users))
+        histories.write(result.writes, 0)
+        for user in result.forgotten:
+            lists.pop(user, None)
+        lists |= {str(recall.user_id): msgspec.json.encode(recall) for recall in result.recalls}
+
+    wanted = {key[1:].decode(): History.decode(r) for key, (_, r) in histories.records.items() if key[:1] == USER}
+    held = deployment.histories()
+    published = {key.decode(): value for key, value in deployment.newest(deployment.kafka.recalls_topic).items()}
+    return [
+        *(f"the record of {user}" for user in wanted.keys() | held.keys() if wanted.get(user) != held.get(user)),
+        *(
+            f"the list of {user}"
+            for user in lists.keys() | published.keys()
+            if not _alike(lists.get(user), published.get(user))
+        ),
+    ]
+
+
+def _alike(one: bytes | None, other: bytes | None) -> bool:
+    """Rounding may swap near ties, and may decide which of two makes the last place."""
+    if one == other or not one or not other:
+        return one == other
+    first, second = (msgspec.json.decode(value, type=Recall) for value in (one, other))
+    if first.event != second.event or len(first.scores) != len(second.scores):
+        return False
+    scores = dict(zip(second.item_ids, second.scores))
+    return bool(np.allclose(first.scores, [scores.get(item, second.scores[-1]) for item in first.item_ids], atol=0.003))
+
+
+def _index(version: Version) -> Index:
+    return Index(version.weights, version.refresh, ItemFilter(ListSettings()))

@@ -1,0 +1,1 @@
+"""Kafka for every service: connecting, checking topics, reading, fenced writing, and local copies."""
