@@ -18,7 +18,7 @@ import yaml
 
 from liverecall.cli.broker import Broker, free_port
 from liverecall.cli.shop import Shop
-from liverecall.topics.clients import now_ms
+from liverecall.events.times import now_ms
 from tests.harness.deployment import Deployment, fetch, wait_for
 
 DEPLOY = Path(__file__).parents[1] / "deploy"

@@ -14,9 +14,10 @@ import click
 from bench.workload import Workload
 from liverecall.cli.broker import Broker
 from liverecall.cli.live import paced_by
-from liverecall.events.event import Click, Event, parse_time
+from liverecall.events.event import Click, Event
 from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
+from liverecall.events.times import parse_time
 from liverecall.model.store.model_store import ModelStore
 from tests.harness.deployment import Deployment
 

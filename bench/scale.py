@@ -17,9 +17,10 @@ from bench.synthetic import LAUNCH, SyntheticShop
 from bench.workload import Workload
 from liverecall.cli.broker import Broker
 from liverecall.cli.process import configure_threads
-from liverecall.events.event import Click, Event, parse_time
+from liverecall.events.event import Click, Event
 from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
+from liverecall.events.times import parse_time
 from liverecall.settings import HOUR, SECOND
 from tests.harness.deployment import Deployment, wait_for
 

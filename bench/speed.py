@@ -15,9 +15,9 @@ import psutil
 from bench.measure import Run, show
 from bench.workload import Swapper, Workload
 from liverecall.cli.broker import Broker
-from liverecall.events.event import parse_time
 from liverecall.events.files.log import Log
 from liverecall.events.settings import LogSettings
+from liverecall.events.times import parse_time
 from liverecall.model.store.model_store import ModelStore
 from liverecall.model.vocabulary import USER
 from tests.harness.deployment import Deployment, Service

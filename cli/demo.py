@@ -19,10 +19,10 @@ from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.files.log import Log
 from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings
+from liverecall.events.times import now_ms
 from liverecall.events.wire import Recall
 from liverecall.model.store.model_store import ModelStore
 from liverecall.settings import SECOND
-from liverecall.topics.clients import now_ms
 from liverecall.trainer.learner import TrainingConfig
 from liverecall.trainer.settings import TrainingSettings
 from liverecall.trainer.train import train

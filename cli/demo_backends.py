@@ -17,6 +17,7 @@ from liverecall.errors import BrokerError
 from liverecall.events.event import Event
 from liverecall.events.history_store import MemoryHistoryStore
 from liverecall.events.settings import HistorySettings
+from liverecall.events.times import now_ms
 from liverecall.events.wire import Recall, encode_event
 from liverecall.model.item_filter import ItemFilter
 from liverecall.model.search.index import Index
@@ -82,12 +83,12 @@ class LocalBackend:
             self._store.folder, TrainingConfig(schedule=ScheduleSettings.model_validate(_PERIODS))
         )
         assert resumed
-        self._schedule = Schedule(resumed[0], self._store.require().weights, clients.now_ms())
+        self._schedule = Schedule(resumed[0], self._store.require().weights, now_ms())
         self._engine = Engine(HistorySettings(), EngineSettings(), ListSettings().top_n)
 
     def click(self, events: list[Event]) -> Recall:
         schedule = self._schedule
-        if (update := schedule.tick(clients.now_ms())) and (weights := update.weights or schedule.serving):
+        if (update := schedule.tick(now_ms())) and (weights := update.weights or schedule.serving):
             refresh = schedule.refresh_for(weights)
             pointer = self._store.publish(update.weights, refresh, keep=2)
             self._engine.switch(LoadedModel(pointer.name, Index(weights, refresh, ItemFilter(ListSettings()))))

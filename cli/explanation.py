@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from liverecall.cli.terminal import printable, table
 from liverecall.engine.explain import Explanation
-from liverecall.events.event import format_time
+from liverecall.events.times import format_time
 
 _MOST = 12  # values shown of a set
 

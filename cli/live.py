@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING
 import click
 
 from liverecall.cli import process, terminal
-from liverecall.cli.offline import FOLDER, LEARNING, models_option, read_described, read_log, read_time, training_config
+from liverecall.cli.offline import (
+    FOLDER,
+    LEARNING,
+    models_option,
+    read_described,
+    read_log,
+    time_option,
+    training_config,
+)
 from liverecall.cli.options import Chosen, GroupedCommand, option, settings
 from liverecall.engine.settings import EngineSettings
 from liverecall.errors import SettingsError
@@ -94,7 +102,7 @@ def produce(chosen: Chosen, logs: tuple[str, ...], speed: float | None, since: s
             sent = [(name.encode(), encode_description(described.change(name))) for name in described.attributes]
             click.echo(f"Sent {counted(send_all(kafka, topic, [sent]), 'record')} to {topic}")
     if log:
-        batches = log.batches(read_time("--since", since, 0), read_time("--until", until, log.last + 1))
+        batches = log.batches(time_option("--since", since, 0), time_option("--until", until, log.last + 1))
         paced = paced_by(speed, batches) if speed else batches
         messages = ([(event.user.encode(), encode_event(event)) for event in events] for events in paced)
         click.echo(f"Sent {counted(send_all(kafka, kafka.clicks_topic, messages), 'event')} to {kafka.clicks_topic}")
@@ -127,9 +135,10 @@ def paced_by(speed: float, batches: Iterable[list["Event"]]) -> Iterator[list["E
 @settings(KafkaSettings)
 def subscribe(chosen: Chosen, user: str | None, from_start: bool, follow: bool) -> None:
     """Print lists as JSON lines."""
+    from liverecall.events.times import now_ms
     from liverecall.events.wire import Recall, encode
     from liverecall.topics import cluster
-    from liverecall.topics.clients import TopicReader, now_ms
+    from liverecall.topics.clients import TopicReader
 
     kafka, key = chosen(KafkaSettings), user.encode() if user else None
     topic = cluster.ensure_topics(kafka, [kafka.recalls_topic])[kafka.recalls_topic]

@@ -54,8 +54,8 @@ def read_log(chosen: Chosen, logs: tuple[str, ...]) -> "Log":
     return log
 
 
-def read_time(flag: str, text: str | None, default: int) -> int:
-    from liverecall.events.event import parse_time
+def time_option(flag: str, text: str | None, default: int) -> int:
+    from liverecall.events.times import parse_time
 
     try:
         return default if text is None else parse_time(text)
@@ -71,7 +71,7 @@ def read_time(flag: str, text: str | None, default: int) -> int:
 def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None) -> None:
     """Fit a model on log files and publish it."""
     log, (items, users) = read_log(chosen, logs), read_described(chosen)
-    end = read_time("--until", until, log.traffic_ends() + 1)
+    end = time_option("--until", until, log.traffic_ends() + 1)
     if not until and (stragglers := log.count_between(end, log.last + 1)):
         terminal.note(f"  left out: {stragglers:,} stragglers after the steady traffic ends; --until includes them")
     process.configure_threads(process.training_threads())
@@ -115,8 +115,8 @@ def replay(
 ) -> None:
     """Evaluate on a log in time order, beside strong baselines."""
     log, (items, users) = read_log(chosen, logs), read_described(chosen)
-    start = read_time("--test-from", test_from, 0) if test_from else log.time_at(log.count * 9 // 10)
-    end = read_time("--test-until", test_until, log.last + 1)
+    start = time_option("--test-from", test_from, 0) if test_from else log.time_at(log.count * 9 // 10)
+    end = time_option("--test-until", test_until, log.last + 1)
     process.configure_threads(process.training_threads())
     from liverecall.replay.data import EvaluationData
     from liverecall.replay.in_time_order import replay

@@ -33,7 +33,7 @@ def models() -> None:
 def list_(_: Chosen, models: Path) -> None:
     """Show the stored weights, and which are serving."""
     from liverecall.errors import ModelStoreError
-    from liverecall.events.event import format_time
+    from liverecall.events.times import format_time
     from liverecall.model.store.files import read_manifest
 
     store, rows = _store(models), []

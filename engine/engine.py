@@ -13,7 +13,7 @@ from liverecall.engine.settings import EngineSettings
 from liverecall.events import history_store
 from liverecall.events.attributes import Attributes
 from liverecall.events.event import Click, Event
-from liverecall.events.history import UNCHANGED, History, HistoryPolicy, Outcome
+from liverecall.events.history import UNCHANGED, History, HistoryPolicy, Outcome, Transition
 from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import Recall, Trigger
 from liverecall.model.features import UserSequence
@@ -110,7 +110,8 @@ class Engine:
                 continue
             if not self.served:
                 continue
-            result.applied.append((event, policy.paired(history) if outcome in _APPENDED else None))
+            paired = outcome in _APPENDED and policy.transition(history) is Transition.PAIR
+            result.applied.append((event, history.clicks[-2] if paired else None))
             if outcome is Outcome.EXTENDED and mine and mine[-1].request.sequence.session:
                 run = mine[-1]
                 run.request.sequence.session.append(event.click)
@@ -153,7 +154,7 @@ class Engine:
             sequence, count = run.request.sequence, len(run.events)
             starts += [len(items)] * count
             items += run.hidden
-            items += (seen := self.policy.excluded(sequence.long, sequence.session))
+            items += (seen := self.policy.seen(sequence.long, sequence.session))
             ends += range(len(items) - count + 1, len(items) + 1) if seen else [len(items)] * count
         return Seen(index.rows(items), np.array(starts), np.array(ends))
 

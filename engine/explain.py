@@ -49,14 +49,11 @@ def explain(
     top_n: int,
 ) -> Explanation:
     network, sequence = version.weights.network, UserSequence.of(history, policy, profile)
-    features, one = FeatureExtractor(network.vocabularies).extract([sequence])[0], np.zeros(1, np.int64)
-    wanted = np.arange(len(sequence.session))[None] == len(sequence.session) - 1
-    embedded = network.embed(features, slice(None), slice(None))
-    lists = (features.long.padded(one), features.session.padded(one), features.context.padded(one))
-    step = network.first_step(embedded, embedded.parts.sum(1), *lists, features.resumed, wanted)
+    step = network.whole_session(FeatureExtractor(network.vocabularies).extract([sequence])[0])
+    one = np.zeros(1, np.int64)
     index = Index(version.weights, version.refresh, item_filter)
-    seen = index.rows([*history.hidden, *policy.excluded(sequence.long, sequence.session)])
-    top = index.search(network.tower.advance(step).interests.numpy(), Seen(seen, one, one + len(seen)), top_n)
+    seen = index.rows([*history.hidden, *policy.seen(sequence.long, sequence.session)])
+    top = index.search(network.tower.advance(step).interests[-1:].numpy(), Seen(seen, one, one + len(seen)), top_n)
     reasons = [
         Reason(name, int(interest), float(score - index.bias[row]), float(index.bias[row]))
         for name, row, score, interest in zip(index.names(top.rows[0]), top.rows[0], top.scores[0], top.interests[0])
@@ -65,7 +62,7 @@ def explain(
     profile = overlay(profile, sequence.session[-1].profile)
     explanation = Explanation(user, version.name, profile, _filled(history, network), reasons, network.tower.interests)
     if isinstance(network.tower, Hybrid):
-        explanation.attention, explanation.gates = (part[0].numpy() for part in network.tower.explain(step))
+        explanation.attention, explanation.gates = (part[-1].numpy() for part in network.tower.explain(step))
     return explanation
 
 

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from liverecall.engine.session_cache import Request, SessionCache
+from liverecall.model import inputs
 from liverecall.model.features import FeatureExtractor, Features, UserSequence
-from liverecall.model.network import Embedded, Network
+from liverecall.model.inputs import Embedded
+from liverecall.model.network import Network
 from liverecall.model.script import Scripted, serving
 from liverecall.model.towers.base import Step
 from liverecall.model.vocabulary import Floats, Ints
@@ -71,7 +73,7 @@ class SessionEncoder:
         for group in _groups(sessions, features.long.lengths[sessions], *_LONG_TERM):
             profile = tensor(work.profiles[features.context.padded(group, 1)[:, 0]])
             long, resumed = tensor(features.long.padded(group)), tensor(features.resumed[group])
-            past = self._network.past(work.embedded, work.vectors, long, profile, resumed)
+            past = inputs.past(work.embedded, work.vectors, long, profile, resumed, self.settings.long_term)
             self.cache.carry[work.slots[group]] = self._tower.begin(past).numpy()
 
     def _advance(self, work: _Work, held: Ints, first: Ints) -> Floats:

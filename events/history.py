@@ -1,7 +1,7 @@
 """One user's record: the window's clicks in time order. Session, seen items and resends are views of it."""
 
 from bisect import bisect_left, bisect_right
-from enum import Enum
+from enum import Enum, IntEnum
 from operator import attrgetter
 
 import msgspec
@@ -13,7 +13,8 @@ from liverecall.events.event import FORGET, Click, Event, event_type
 from liverecall.events.settings import HistorySettings
 
 FORMAT = 1
-_time = attrgetter("time")
+_NEVER = 1 << 30
+_time, _item = attrgetter("time"), attrgetter("item")
 
 
 class Outcome(Enum):
@@ -32,6 +33,15 @@ class Outcome(Enum):
 
 
 UNCHANGED = frozenset({Outcome.DUPLICATE, Outcome.TOO_LATE, Outcome.IGNORED})
+
+
+class Transition(IntEnum):
+    """How a click follows the same user's previous one."""
+
+    NONE = 0  # it follows nothing, or is no click
+    PAIR = 1  # the same visit, and an item that the user has not touched within the window
+    REPEAT = 2  # the same visit, but an item that they have
+    RETURN = 3  # another visit
 
 
 class History(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -95,19 +105,23 @@ class HistoryPolicy:
         """Whether two consecutive clicks share a session, its greatest length aside."""
         return later.time - earlier.time < self.gap or (later.session == earlier.session != "")
 
-    def excluded(self, long: list[Click], session: list[Click]) -> list[str]:
-        """The seen items that a list leaves out, the session's last."""
-        if self.exclude_seen == "none":
-            return []
-        return [click.item for click in (long + session if self.exclude_seen == "window" else session)]
+    def first_seen(self, long: int) -> int:
+        """Of `long` long-term clicks and then the session's, the place from which their items count as seen."""
+        return {"window": 0, "session": long, "none": _NEVER}[self.exclude_seen]
 
-    def paired(self, history: History) -> Click | None:
-        """The click before the newest, if they are one visit and the newest item is new to the user."""
-        clicks = history.clicks
-        if len(clicks) < 2 or not self.linked(clicks[-2], clicks[-1]):
-            return None
-        items = [click.item for click in clicks]
-        return None if items.pop() in items else clicks[-2]
+    def seen(self, long: list[Click], session: list[Click]) -> list[str]:
+        """The items that a list leaves out as seen, the session's last."""
+        return [click.item for click in (long + session)[self.first_seen(len(long)) :]]
+
+    def transition(self, history: History) -> Transition:
+        """How the newest click follows the one before."""
+        *earlier, click = history.clicks
+        if not earlier:
+            return Transition.NONE
+        if not self.linked(earlier[-1], click):
+            return Transition.RETURN
+        recent = earlier[bisect_left(earlier, click.time - self.window, key=_time) :]
+        return Transition.REPEAT if click.item in map(_item, recent) else Transition.PAIR
 
     def apply(self, history: History, event: Event) -> Outcome:
         click = event.click
@@ -120,7 +134,7 @@ class HistoryPolicy:
             history.start = history.base = 0
             return Outcome.FORGOTTEN
         if self.counts(click.type):
-            outcome = Outcome.DUPLICATE if self._holds(history, event) else self._insert(history, click)
+            outcome = Outcome.DUPLICATE if self.is_resend(history, event) else self.insert(history, click)
         elif click.type in self._hiding:
             outcome = self._hide(history, event)
         else:
@@ -138,7 +152,7 @@ class HistoryPolicy:
         return Outcome.HIDDEN
 
     @staticmethod
-    def _holds(history: History, event: Event) -> bool:
+    def is_resend(history: History, event: Event) -> bool:
         click, clicks = event.click, history.clicks
         if click.id and any(held.id == click.id for held in clicks):
             return True
@@ -151,7 +165,7 @@ class HistoryPolicy:
         ties = clicks[bisect_left(clicks, click.time, key=_time) : bisect_right(clicks, click.time, key=_time)]
         return any(held.item == click.item and held.type == click.type for held in ties)
 
-    def _insert(self, history: History, click: Click) -> Outcome:
+    def insert(self, history: History, click: Click) -> Outcome:
         clicks = history.clicks
         if not clicks or click.time >= clicks[-1].time:
             extends = 0 < len(clicks) - history.start < self.session_max and self.linked(clicks[-1], click)

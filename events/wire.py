@@ -1,7 +1,6 @@
 """The JSON on the public topics: events, items and profiles in, lists out."""
 
 from functools import lru_cache
-from time import time as wall_clock
 from typing import Any
 
 import msgspec
@@ -9,9 +8,10 @@ from msgspec import Raw, Struct
 
 from liverecall.errors import InvalidEventError, SettingsError
 from liverecall.events.attributes import Attributes, attribute_name, pack, unpack
-from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type, parse_time
+from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type
 from liverecall.events.item_update import REMOVAL, ItemUpdate
 from liverecall.events.settings import EventSettings
+from liverecall.events.times import now_ms, parse_time
 from liverecall.settings import DAY
 
 MAX_MESSAGE_BYTES = 65_536
@@ -89,7 +89,7 @@ class EventDecoder:
         time = record_time if message.timestamp is None else parse_time(message.timestamp)
         if time < 0:
             raise InvalidEventError("timestamp is missing, and the Kafka record has no time either")
-        if time > min(record_time, wall_clock() * 1000) + MAX_AHEAD:
+        if time > min(record_time, now_ms()) + MAX_AHEAD:
             raise InvalidEventError("timestamp is over a day ahead of the Kafka record's time or of now")
         kind = event_type(_id("event_type", message.event_type)) if message.event_type else ""
         user, item = _id("user_id", message.user_id), _id("item_id", message.item_id)

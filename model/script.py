@@ -8,8 +8,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
 
+from liverecall.model import inputs
+from liverecall.model.inputs import Tables
 from liverecall.model.network import Network
 from liverecall.model.towers.base import Past, Step, Stepped, Tower
 
@@ -38,27 +39,23 @@ class _Exported(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.tower, self.long_term = network.tower, network.settings.long_term
-        self.item_table, self.token_table = network.item_table, network.token_table
+        self.item_table, self.token_table, self.token_fields = network.tables
         self.item_tokens = torch.from_numpy(network.vocabularies.item_tokens).long()
-        self.token_fields = torch.from_numpy(network.vocabularies.token_fields).long()
 
     def forward(self, long: Tensor, session: Tensor, profile: Tensor, resumed: bool = False) -> Tensor:
         """Item rows [L] newest first and [T] oldest first, and token rows [any] -> [K, d]."""
-        long = long if self.long_term else long[:0]
         rows = torch.cat([session.new_zeros(1), long, session])
-        tokens = self.item_tokens[rows]
-        parts = torch.cat([self.item_table[rows][:, None], embedding(tokens, self.token_table)], 1)
-        fields = torch.where(self.token_fields[tokens] > 0, self.token_fields[tokens], -1)
-        fields = torch.cat([torch.zeros_like(rows)[:, None], fields], 1)
-        vectors, user = parts.sum(1), embedding(profile, self.token_table).sum(0)[None]
+        tables = Tables(self.item_table, self.token_table, self.token_fields)
+        embedded = inputs.embed(tables, rows, self.item_tokens[rows], profile[None])
+        vectors, user = embedded.parts.sum(1), embedded.profile_parts.sum(1)
         clicks = torch.arange(1, long.size(0) + 2)[None] % (long.size(0) + 1)  # the last is padding
-        names = torch.cat([rows[:, None], tokens], 1)
-        carry = self.tower.begin(Past(vectors, clicks, names, fields, parts, user, torch.tensor([float(resumed)])))
+        past = inputs.past(embedded, vectors, clicks, user, torch.tensor([float(resumed)]), self.long_term)
         items = vectors[None, long.size(0) + 1 :]
         wanted = torch.arange(session.size(0))[None] == session.size(0) - 1
-        memory = torch.zeros(1, 0, self.tower.memory_size)
-        step = Step(items, user[None].expand_as(items), carry, memory, session.new_zeros(1), wanted)
-        return self.tower.advance(step).interests[0]
+        carry, size = self.tower.begin(past), self.tower.memory_size
+        return self.tower.advance(inputs.first_step(items, user[None].expand_as(items), carry, size, wanted)).interests[
+            0
+        ]
 
 
 @contextmanager

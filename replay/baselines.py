@@ -10,18 +10,19 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from liverecall.events.history import Transition
 from liverecall.model.item_filter import BLOCKED
 from liverecall.model.search.index import empty_top
 from liverecall.model.search.topk import TopK, insert
 from liverecall.model.vocabulary import Ints
-from liverecall.replay.pairs import WINDOW, Clicks, Kind
+from liverecall.replay.pairs import WINDOW, Clicks
 from liverecall.settings import DAY, HOUR, MINUTE
 
 _CONTEXT = 6  # earlier clicks of a visit that a click is paired with, and that a list is made from
 _LEADERS = 2000
 _SLOWER = 10
 _TUNING_CLICKS, _TUNING_LISTS = 200_000, 25_000
-_RETURN = int(Kind.RETURN)
+_RETURN = int(Transition.RETURN)
 
 
 class BaselineParams(NamedTuple):
@@ -80,7 +81,7 @@ class Baselines:
         start = end - min(_TUNING_CLICKS, max(end // 10, min(end // 4, _TUNING_LISTS)))
         every = max((end - start) // _TUNING_LISTS, 1)
         targets = clicks.targets(start, end)[::every]
-        wanted = np.where((targets >= 0) & (clicks.kind[targets] == Kind.PAIR), clicks.item[targets], -1)
+        wanted = np.where((targets >= 0) & (clicks.kind[targets] == Transition.PAIR), clicks.item[targets], -1)
         gains: dict[BaselineParams, float] = {}
 
         def gain(params: BaselineParams) -> float:

@@ -8,14 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from liverecall.errors import InputFileError
-from liverecall.events.event import format_time
-from liverecall.events.history import HistoryPolicy
+from liverecall.events.history import HistoryPolicy, Transition
+from liverecall.events.times import format_time
 from liverecall.events.wire import encode
 from liverecall.model.ranking import MISS, ranks_of
 from liverecall.model.vocabulary import Ints
 from liverecall.replay.baselines import Baselines
 from liverecall.replay.data import DEPTH, EvaluationData
-from liverecall.replay.pairs import Clicks, Kind, read_clicks
+from liverecall.replay.pairs import Clicks, read_clicks
 from liverecall.replay.results import SHOWN, Results, Scorer, bands
 from liverecall.replay.run import Replay
 from liverecall.settings import DAY, HOUR, MINUTE, format_duration
@@ -36,7 +36,7 @@ def replay(
     clicks = read_clicks(data, HistoryPolicy(configs[0].history))
     progress("Finding pairs", 1, 1)
     targets = clicks.targets(clicks.test_start, len(clicks.item))
-    if not (clicks.kind[targets[targets >= 0]] == Kind.PAIR).any():
+    if not (clicks.kind[targets[targets >= 0]] == Transition.PAIR).any():
         raise InputFileError(
             f"from {format_time(data.test_from)} on, no user clicks a second item within a visit, so there is "
             "nothing to score: pass an earlier --test-from, or use `liverecall evaluate`"
@@ -110,8 +110,8 @@ def _results(
     data: EvaluationData, config: TrainingConfig, clicks: Clicks, targets: Ints, scorers: list[Scorer]
 ) -> Results:
     test = slice(clicks.test_start, None)
-    kinds = np.where(targets >= 0, clicks.kind[targets], Kind.NONE)
-    pairs, repeats, returning = kinds == Kind.PAIR, kinds == Kind.REPEAT, clicks.returning[test] > 0
+    kinds = np.where(targets >= 0, clicks.kind[targets], Transition.NONE)
+    pairs, repeats, returning = kinds == Transition.PAIR, kinds == Transition.REPEAT, clicks.returning[test] > 0
     hours: dict[str, float] = {f"{hour:02}": hour for hour in range(24)}
     users = {"new": pairs & ~returning, "returning": pairs & returning}
     has_long_term = returning | (clicks.position[test] > config.history.session_max)
@@ -132,7 +132,7 @@ def _results(
             "user": {label: chosen for label, chosen in users.items() if chosen.any()},
             "age of the target item": bands(clicks.age[targets], dict(_AGES), pairs),
         },
-        {"repeats": repeats, "first clicks of return visits": kinds == Kind.RETURN},
+        {"repeats": repeats, "first clicks of return visits": kinds == Transition.RETURN},
         {
             "same_timestamp": float((clicks.time[test] == clicks.time[targets])[pairs].mean()),
             "without_long_term": float(1 - has_long_term[pairs].mean()),

@@ -1,7 +1,7 @@
 """The papers' protocol: each user's last event tests, the one before validates, and the rest trains."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from liverecall.errors import InputFileError
 from liverecall.events.event import Event
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.files.log import Log
-from liverecall.events.history import History, HistoryPolicy
+from liverecall.events.history import History, HistoryPolicy, Outcome
 from liverecall.events.item_update import ItemUpdate
 from liverecall.model.features import UserSequence
 from liverecall.model.item_filter import ItemFilter
@@ -44,8 +44,9 @@ class Ranked:
 
 def user_events(log: Log, policy: HistoryPolicy, min_events: int) -> dict[str, list[Event]]:
     """Each user's clicks in order, after dropping rare items and then users with few clicks."""
-    events = [event for batch in log.batches() for event in batch if policy.counts(event.click.type)]
-    events = list({(e.user, e.click.item, e.click.type, e.click.time): e for e in events}.values())
+    histories: dict[str, History] = defaultdict(lambda: History.decode(None))
+    counted = (event for batch in log.batches() for event in batch if policy.counts(event.click.type))
+    events = [event for event in counted if policy.apply(histories[event.user], event) is not Outcome.DUPLICATE]
     clicks = Counter(event.click.item for event in events)
     users: dict[str, list[Event]] = {}
     for event in events:

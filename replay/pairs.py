@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntEnum
+from sys import intern
 from typing import Any
 
 import numpy as np
@@ -13,31 +13,20 @@ from xxhash import xxh32_intdigest
 
 from liverecall.events.attributes import Attributes
 from liverecall.events.event import FORGET, Click, Event
-from liverecall.events.history import HistoryPolicy
+from liverecall.events.history import History, HistoryPolicy, Transition
 from liverecall.events.settings import HistorySettings
 from liverecall.model.vocabulary import Ints, Vocabulary
 from liverecall.replay.data import EvaluationData
 
-_FIXED = HistoryPolicy(HistorySettings())  # 10 minutes and 7 days
+# 10 minutes and 7 days, with no limit on a history's length.
+_FIXED = HistoryPolicy(HistorySettings().model_copy(update={"session_max": 1 << 30, "history_max": 1 << 30}))
 WINDOW = _FIXED.window
 _WARM_UP = 3_000_000  # clicks before the test that the baselines are given
 
 
-class Kind(IntEnum):
-    """How a click follows the same user's previous one."""
-
-    NONE = 0  # it follows nothing, or is no click
-    PAIR = 1
-    REPEAT = 2  # the same visit, but an item that the user touched in the past 7 days
-    RETURN = 3  # another visit
-
-
-class _User(Struct):
-    last: Click
-    number: int  # of that click
-    touched: dict[str | tuple[str, str], int]  # items and event ids, with the time of their last click
-    position: int = 1  # in the visit
-    returning: bool = False
+class _User(Struct, gc=False):
+    history: History
+    number: int = -1  # of their last click
 
 
 @dataclass
@@ -82,7 +71,7 @@ def read_clicks(data: EvaluationData, policy: HistoryPolicy) -> Clicks:
                 born.append(click.time)
                 attributes.append(click.attributes or data.items.attributes.get(click.item, ""))
             if number >= 0:
-                table.extend((row, click.time, *(facts or (-1, Kind.NONE, 0, 0, 0)), click.time - born[row]))
+                table.extend((row, click.time, *(facts or (-1, Transition.NONE, 0, 0, 0)), click.time - born[row]))
             number += 1
         for name in list(_idle(users, batch[-1].click.time - WINDOW)):
             del users[name]
@@ -90,35 +79,25 @@ def read_clicks(data: EvaluationData, policy: HistoryPolicy) -> Clicks:
     return Clicks(items, attributes, before - skipped, *columns)
 
 
-def _follow(users: dict[str, _User], event: Event, number: int) -> tuple[int, Kind, int, int, int] | None:
-    """Previous click, kind, user hash, position and whether the user is returning. None for a resend."""
+def _follow(users: dict[str, _User], event: Event, number: int) -> tuple[int, Transition, int, int, int] | None:
+    """Previous click, transition, user hash, position and whether the user is returning. None for a resend."""
     click, user = event.click, users.get(event.user)
-    previous, kind = -1, Kind.NONE
-    if user is None or click.time - user.last.time > WINDOW:
-        user = _User(click, number, {})
-    elif user.touched.get((click.item, click.type) if click.type else click.item) == click.time or (
-        click.id and ("", click.id) in user.touched
-    ):
+    if user is None or click.time - user.history.clicks[-1].time > WINDOW:
+        user = _User(History.decode(None))
+    # Without its attributes, and with one copy of each id, a week of clicks fits in memory.
+    slim = Event("", Click(click.time, intern(click.item), intern(click.session), type=click.type, id=click.id))
+    if _FIXED.is_resend(history := user.history, slim):
         return None
-    elif _FIXED.linked(user.last, click):
-        previous, user.position = user.number, user.position + 1
-        kind = Kind.REPEAT if user.touched.get(click.item, -WINDOW - 1) >= click.time - WINDOW else Kind.PAIR
-    else:
-        previous, kind, user.position, user.returning = user.number, Kind.RETURN, 1, True
-        if len(user.touched) > 32:
-            user.touched = {key: time for key, time in user.touched.items() if time >= click.time - WINDOW}
-    user.last, user.number, user.touched[click.item] = click, number, click.time
-    if click.type:
-        user.touched[click.item, click.type] = click.time
-    if click.id:
-        user.touched["", click.id] = click.time
+    _FIXED.insert(history, slim.click)
+    previous, user.number = user.number, number
     users.pop(event.user, None)
     users[event.user] = user
-    return previous, kind, xxh32_intdigest(event.user.encode()), user.position, user.returning
+    position = len(history.clicks) - history.start
+    return previous, _FIXED.transition(history), xxh32_intdigest(event.user.encode()), position, history.start > 0
 
 
 def _idle(users: dict[str, _User], before: int) -> Iterable[str]:
     for name, user in users.items():
-        if user.last.time >= before:
+        if user.history.clicks[-1].time >= before:
             return
         yield name

@@ -120,7 +120,7 @@ class Results:
             leads = [self.lead(name, metric, rival) for metric in HEADLINE]
             figures = ", ".join(f"{m.upper()} {lead.mean:+.3f} ± {lead.error:.3f}" for m, lead in zip(HEADLINE, leads))
             beats = all(lead.mean > lead.error for lead in leads)
-            said.append((beats, f"{name} {'beats' if beats else 'does not heartbeat'} {rival}: {figures}."))
+            said.append((beats, f"{name} {'beats' if beats else 'does not beat'} {rival}: {figures}."))
         spread = scorer.spread()
         similarity, busiest = spread.get("interest_similarity", 0), spread.get("busiest_interest_share", 0)
         if similarity > 0.95 or busiest > 0.95:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from liverecall.engine.engine import Engine, LoadedModel, Result
 from liverecall.engine.settings import EngineSettings
 from liverecall.errors import InputFileError
-from liverecall.events.event import Event, format_time
+from liverecall.events.event import Event
 from liverecall.events.history_store import MemoryHistoryStore
+from liverecall.events.times import format_time
 from liverecall.model.search.index import Index
 from liverecall.replay.data import EvaluationData
 from liverecall.settings import SECOND

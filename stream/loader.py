@@ -9,13 +9,14 @@ from liverecall.engine.engine import Engine, LoadedModel
 from liverecall.engine.session_encoder import SessionEncoder
 from liverecall.errors import ModelStoreError
 from liverecall.events.history_store import user_key
+from liverecall.events.times import now_ms
 from liverecall.model.item_filter import ItemFilter
 from liverecall.model.search.index import Index
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.model.version import Version
 from liverecall.stream.metrics import WorkerMetrics
-from liverecall.topics.clients import ConsumerRecord, TopicReader, descriptions, now_ms
+from liverecall.topics.clients import ConsumerRecord, TopicReader, descriptions
 from liverecall.topics.cluster import Topic, kafka_errors
 from liverecall.topics.settings import KafkaSettings
 from liverecall.topics.state import PROFILES, State

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from liverecall.events.history_store import Writes
-from liverecall.topics.clients import ConsumerRecord, Offsets, now_ms
+from liverecall.events.times import now_ms
+from liverecall.topics.clients import ConsumerRecord, Offsets
 from liverecall.topics.cluster import Topic, forward_topic
 from liverecall.topics.producer import FencedProducer, Message
 from liverecall.topics.settings import KafkaSettings

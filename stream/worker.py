@@ -16,6 +16,7 @@ from liverecall.engine.engine import Engine
 from liverecall.engine.settings import EngineSettings
 from liverecall.events import history_store
 from liverecall.events.settings import EventSettings, HistorySettings
+from liverecall.events.times import now_ms
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.stream.loader import Loader
@@ -24,7 +25,7 @@ from liverecall.stream.partition import Partition
 from liverecall.stream.router import RoutedBatch, Router
 from liverecall.stream.settings import WorkerSettings
 from liverecall.topics import cluster
-from liverecall.topics.clients import ConsumerRecord, now_ms
+from liverecall.topics.clients import ConsumerRecord
 from liverecall.topics.settings import KafkaSettings
 from liverecall.topics.state import State
 

@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import msgspec
-import numpy as np
 import torch
 
 from liverecall.cli.shop import Shop
@@ -90,10 +89,7 @@ class LocalEngine:
 @torch.no_grad()
 def recompute(network, sequence):
     """The eager tower over a whole stretch: the interests after each click [T, K, d]."""
-    features, one = FeatureExtractor(network.vocabularies).extract([sequence])[0], np.zeros(1, np.int64)
-    embedded = network.embed(features, slice(None), slice(None))
-    lists = (features.long.padded(one), features.session.padded(one), features.context.padded(one))
-    step = network.first_step(embedded, embedded.parts.sum(1), *lists, features.resumed, lists[1] > 0)
+    step = network.whole_session(FeatureExtractor(network.vocabularies).extract([sequence])[0])
     return network.tower.advance(step).interests.numpy()
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Coroutine, Iterable, Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from msgspec import Struct, field
 
 from liverecall.errors import InvalidEventError
 from liverecall.events.item_update import ItemUpdate
+from liverecall.events.times import now_ms
 from liverecall.events.wire import decode_description
 from liverecall.topics.cluster import Topic, connection
 from liverecall.topics.settings import KafkaSettings
@@ -26,10 +26,6 @@ class Offsets(Struct):
     topic_id: str
     positions: dict[int, int] = field(default_factory=dict, name="offsets")  # the next offset of each partition
     saved: int = 0  # wall-clock milliseconds
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 async def with_timeout(stopping: Coroutine[Any, Any, None]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaProducer
 
-from liverecall.topics.clients import now_ms
+from liverecall.events.times import now_ms
 from liverecall.topics.cluster import BATCH_BYTES, MAX_RECORD_BYTES, connection
 from liverecall.topics.settings import KafkaSettings
 

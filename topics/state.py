@@ -19,8 +19,9 @@ from filelock import FileLock, Timeout
 from liverecall.errors import StateError
 from liverecall.events.attributes import Attributes
 from liverecall.events.history_store import user_key
+from liverecall.events.times import now_ms
 from liverecall.settings import HOUR
-from liverecall.topics.clients import Offsets, now_ms
+from liverecall.topics.clients import Offsets
 from liverecall.topics.cluster import TOMBSTONE_LIFE
 
 log = logging.getLogger(__name__)

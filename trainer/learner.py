@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from liverecall.events.attributes import Attributes, overlay
-from liverecall.events.event import LAST_TIME, Click, Event
+from liverecall.events.event import Click, Event
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.history import HistoryPolicy
 from liverecall.events.item_update import ItemUpdate
 from liverecall.events.settings import HistorySettings
+from liverecall.events.times import LAST_TIME
 from liverecall.model.network import Network
 from liverecall.model.settings import TowerSettings
 from liverecall.model.version import Weights
@@ -49,7 +50,8 @@ class Learner:
         self.vocabularies = self.network.vocabularies
         self.optimiser = self._optimiser_for(self.network)
         self.clock, self.popularity = Clock(), Popularity()
-        self.collector = ExampleCollector(HistoryPolicy(config.history), config.training)
+        self.policy = HistoryPolicy(config.history)
+        self.collector = ExampleCollector(self.policy, config.training)
         self.windows: deque[TrainingWindow] = deque()
         self.awaited: dict[str, Attributes] = {}  # attributes of items that enter at their first click, or are off
         self.listed: set[str] = set()  # items that their owner described, which stay while they are available
@@ -164,7 +166,7 @@ class Learner:
     ) -> None:
         """One pass, at these shares of the rates and of the dropout. `pace` is told each batch's size."""
         training = self.config.training
-        options = (training.batch_size, training.negatives, training.next_items, self.config.history.exclude_seen)
+        options = (training.batch_size, training.negatives, training.next_items, self.policy)
         self.optimiser.make_room()
         for module in self.network.tower.train().modules():
             if isinstance(module, torch.nn.Dropout):

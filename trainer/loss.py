@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from liverecall.model.network import Embedded, Network
+from liverecall.model.inputs import Embedded
+from liverecall.model.network import Network
 from liverecall.trainer.window import TrainingBatch
 
 _TILE = 100_000  # affinities at a time on a CPU, so that they stay in its cache

@@ -8,6 +8,7 @@ from liverecall.engine.engine import LoadedModel, fallback
 from liverecall.errors import InvalidEventError, ModelStoreError
 from liverecall.events.event import FORGET
 from liverecall.events.settings import EventSettings
+from liverecall.events.times import now_ms
 from liverecall.events.wire import EventDecoder, encode
 from liverecall.model.item_filter import ItemFilter
 from liverecall.model.search.index import Index
@@ -16,7 +17,7 @@ from liverecall.model.store.model_store import ModelStore
 from liverecall.model.version import Weights
 from liverecall.monitoring import Monitor
 from liverecall.topics import clients, cluster
-from liverecall.topics.clients import ConsumerRecord, TopicReader, descriptions, now_ms
+from liverecall.topics.clients import ConsumerRecord, TopicReader, descriptions
 from liverecall.topics.settings import KafkaSettings
 from liverecall.trainer import checkpoint
 from liverecall.trainer.learner import Learner, TrainingConfig

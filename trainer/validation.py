@@ -53,7 +53,7 @@ def validate(learner: Learner, network: Network) -> ValidationResult:
             item if item in known else (item, vocabularies.attributes[row], "") for item, row in zip(items, rows)
         ]
         window = TrainingWindow(network.vocabularies, sequences, keys, traffic)
-        for batch in window.batches(256, None, 1, learner.config.history.exclude_seen, np.random.default_rng(0)):
+        for batch in window.batches(256, None, 1, learner.policy, np.random.default_rng(0)):
             interests, vectors = loss.forward(
                 network, network.embed(batch.features, batch.clicks, batch.profiles), batch
             )

@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
+from liverecall.events.history import HistoryPolicy
 from liverecall.model.features import FeatureExtractor, Features, Key, item_of
 from liverecall.model.vocabulary import Ints, Vocabularies
 from liverecall.trainer.examples import TrainingSequence
@@ -54,16 +55,16 @@ class TrainingWindow:
         return [groups[index] for index in random.permutation(len(groups))]
 
     def batches(
-        self, size: int, negatives: int | None, next_items: int, exclude_seen: str, random: np.random.Generator
+        self, size: int, negatives: int | None, next_items: int, policy: HistoryPolicy, random: np.random.Generator
     ) -> Iterator[TrainingBatch]:
         """Without a number of `negatives`, all of the traffic competes."""
         for group in self.groups(size, random):
-            batch = self._batch(group, negatives, next_items, exclude_seen, random)
+            batch = self._batch(group, negatives, next_items, policy, random)
             if len(batch.targets):
                 yield batch
 
     def _batch(
-        self, group: Ints, negatives: int | None, next_items: int, exclude_seen: str, random: np.random.Generator
+        self, group: Ints, negatives: int | None, next_items: int, policy: HistoryPolicy, random: np.random.Generator
     ) -> TrainingBatch:
         features = self.features
         long, whole = features.long.padded(group), features.session.padded(group)
@@ -75,11 +76,12 @@ class TrainingWindow:
         targets = ahead[owners[:, None], places[:, None] + np.arange(1, next_items + 1)]
 
         # What the list would leave out is neither a target nor a rival.
-        seen = np.where(steps <= places[:, None], session_items[owners, :-1], 0)
-        if exclude_seen == "window":
-            seen = np.concatenate([seen, self._items[long][owners]], axis=1)
-        elif exclude_seen == "none":
-            seen = seen[:, :0]
+        lengths = features.long.lengths[group]
+        first_seen = np.array([policy.first_seen(length) for length in lengths.tolist()])[:, None]
+        long_seen = np.where(lengths[:, None] - 1 - np.arange(long.shape[1]) >= first_seen, self._items[long], 0)
+        session_seen = np.where(lengths[:, None] + steps >= first_seen, session_items[:, :-1], 0)
+        seen = np.concatenate([np.where(steps <= places[:, None], session_seen[owners], 0), long_seen[owners]], axis=1)
+        seen = np.ascontiguousarray(seen[:, seen.any(axis=0)])
         targets[(targets[:, :, None] == seen[:, None]).any(axis=2)] = 0
         listed = targets[:, 0] > 0
         wanted[owners[~listed], places[~listed]] = False

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from liverecall.errors import InputFileError
-from liverecall.events.event import FORGET, LAST_TIME, MAX_ID_BYTES, Click, Event, format_time
+from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event
 from liverecall.events.files.columns import FIELDS, ITEM_ATTRIBUTES, Columns, cell, packed, plain, require
 from liverecall.events.files.tables import ROWS, find_files, read_frames
-from liverecall.events.files.times import read_times
 from liverecall.events.settings import LogSettings
+from liverecall.events.times import LAST_TIME, format_time, read_time, time_zone
 from liverecall.settings import MINUTE, counted
 
 _SORTED_AT_ONCE = 400_000
@@ -111,13 +111,19 @@ class Log:
     def _write(self, frames: list[pl.DataFrame]) -> None:
         if frames:
             rows = pl.concat(frames).with_row_index("row", self._read)
-            rows = rows.hstack(read_times(rows["written"], self._settings.timezone))
+            rows = rows.join(self._times(rows["written"].unique()), on="written", maintain_order="left")
             self._read += rows.height
             self._parts.append(Path(self._folder.name, f"{len(self._parts)}.parquet"))
             # The text is kept only where a message may have to quote it.
             doubtful = pl.col("dmy").eq(pl.col("mdy")).fill_null(False).not_()
             rows.with_columns(pl.when(doubtful).then("written")).write_parquet(self._parts[-1], compression="lz4")
             frames.clear()
+
+    def _times(self, texts: pl.Series) -> pl.DataFrame:
+        zone = time_zone(self._settings.timezone)
+        readings = [read_time(text, zone) for text in texts.to_list()]
+        orders = {order: [times[place] for times in readings] for place, order in enumerate(("dmy", "mdy"))}
+        return pl.DataFrame(orders, dict.fromkeys(orders, pl.Int64)).with_columns(texts)
 
     def _interpret(self, frame: pl.DataFrame, path: Path) -> pl.DataFrame:
         header, settings = frame.columns, self._settings

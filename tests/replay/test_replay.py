@@ -8,7 +8,7 @@ import pytest
 from liverecall.errors import InputFileError
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.files.log import Log
-from liverecall.events.history import HistoryPolicy
+from liverecall.events.history import HistoryPolicy, Transition
 from liverecall.events.settings import HistorySettings, LogSettings
 from liverecall.model.ranking import MISS, estimate, gains
 from liverecall.model.store.model_store import ModelStore
@@ -16,7 +16,7 @@ from liverecall.replay import report
 from liverecall.replay.baselines import BaselineParams, Baselines
 from liverecall.replay.data import EvaluationData
 from liverecall.replay.in_time_order import replay
-from liverecall.replay.pairs import Kind, read_clicks
+from liverecall.replay.pairs import read_clicks
 from liverecall.replay.results import Scorer
 from liverecall.replay.run import Replay
 from liverecall.settings import HOUR
@@ -51,7 +51,7 @@ def test_pairs_repeats_and_returns_are_told_apart(tmp_path):
     clicks = read_clicks(
         data_of(tmp_path / "log.csv", [click("u", *visit) for visit in visits], NOW), HistoryPolicy(HistorySettings())
     )
-    kinds = [Kind.RETURN, Kind.NONE, Kind.PAIR, Kind.REPEAT, Kind.PAIR, Kind.RETURN]
+    kinds = [Transition.RETURN, Transition.NONE, Transition.PAIR, Transition.REPEAT, Transition.PAIR, Transition.RETURN]
     assert clicks.kind[clicks.test_start :].tolist() == kinds
     assert clicks.targets(2, 8).tolist() == [4, -1, 5, 6, 7, -1]
 
@@ -136,7 +136,7 @@ def test_the_live_hit_rate_equals_the_one_on_replays_pairs(deployment, tmp_path)
         for r in (json.loads(m.value()) for m in deployment.read(deployment.kafka.recalls_topic))
     }
     clicks = read_clicks(data_of(tmp_path / "log.csv", events, 0), HistoryPolicy(HistorySettings()))
-    pairs = [(events[clicks.previous[n]], events[n]) for n in np.flatnonzero(clicks.kind == Kind.PAIR)]
+    pairs = [(events[clicks.previous[n]], events[n]) for n in np.flatnonzero(clicks.kind == Transition.PAIR)]
     hits = sum(second.click.item in lists[first.user, first.click.time][:20] for first, second in pairs)
     assert (worker.metric("pairs_total"), worker.metric("hits_total")) == (len(pairs), hits)
 

@@ -19,7 +19,10 @@ def test_the_gradients_by_hand_equal_autograds(next_items):
     learner.observe(shoppers(40, seed=2))
     learner.close_window()
     learner.optimiser.make_room()
-    batch, network = (next(learner.windows[0].batches(200, 100, next_items, "window", learner.random)), learner.network)
+    batch, network = (
+        next(learner.windows[0].batches(200, 100, next_items, learner.policy, learner.random)),
+        learner.network,
+    )
     embedded = network.embed(batch.features, batch.clicks, batch.profiles)
     interests, items = (part.detach().requires_grad_() for part in loss.forward(network, embedded, batch))
     total, *gradients = loss.gradients(network, batch, interests, items)
