@@ -25,7 +25,7 @@ def timed(*arguments: object) -> float:
 
 
 def worker_start(deployment: Deployment) -> float:
-    """Until it is ready. Unlike the rig's own workers, this one pays for its imports."""
+    """Until it is ready. Unlike the harness's own workers, this one pays for its imports."""
     began, port = time.perf_counter(), free_port()
     flags = [
         f"--models={deployment.models}",

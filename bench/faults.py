@@ -1,6 +1,7 @@
 """The long fault run: seeded faults while a log flows, and then the oracle."""
 
 import random
+import shutil
 import time
 from itertools import chain, islice
 from pathlib import Path
@@ -30,7 +31,9 @@ def main(logs: tuple[str, ...], models: Path, events: int, faults: int, seed: in
     random.Random(seed).shuffle(plan)
     began = time.monotonic()
     with TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
-        with Deployment(broker.address, Path(folder), models, partitions=4) as deployment:
+        with Deployment(
+            broker.address, Path(folder), shutil.copytree(models, Path(folder, "models")), partitions=4
+        ) as deployment:
             (run := FaultRun(deployment, broker, flow, plan, seed)).run()
         wrong = differences(deployment)
     print(

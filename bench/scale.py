@@ -42,7 +42,7 @@ class Bench:
         partitions: int = 8,
         standbys: int = 1,
     ) -> Figures:
-        with Deployment(self.broker, self.folder / "rig", models, partitions=partitions) as deployment:
+        with Deployment(self.broker, self.folder / "deployment", models, partitions=partitions) as deployment:
             deployment.create(deployment.kafka.clicks_topic, deployment.kafka.recalls_topic)
             load.seed_changelog(deployment, users)
             began, flags = time.perf_counter(), ("--publish=every", "--session-timeout=10s", f"--standbys={standbys}")
@@ -62,7 +62,7 @@ class Bench:
 
 
 @contextmanager
-def bench() -> Iterator[Bench]:
+def local_broker() -> Iterator[Bench]:
     configure_threads(threads=1)
     with TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
         yield Bench(broker.address, Path(folder))
@@ -89,15 +89,12 @@ def main() -> None:
 def items(models: Path, sizes: str) -> None:
     """On generated catalogues."""
     results = {}
-    with bench() as deployment:
+    with local_broker() as runs_on:
         for size in map(int, sizes.split(",")):
-            if not (store := models / str(size)).exists():
-                SyntheticShop(size).train(store)
+            store = SyntheticShop.trained(size, models)
             load = Workload((shop := SyntheticShop(size, seed=1)).events(_EVENTS, LAUNCH, HOUR))
-            figures = deployment.measure(store, load)
-            results[f"{size:,} items"] = figures | shop.time_trainer(
-                shutil.copytree(store, deployment.folder / str(size))
-            )
+            figures = runs_on.measure(store, load)
+            results[f"{size:,} items"] = figures | shop.time_trainer(shutil.copytree(store, runs_on.folder / str(size)))
     show(results)
 
 
@@ -112,15 +109,15 @@ def users(logs: tuple[str, ...], models: Path, since: str, user_attribute: str, 
     log = Log(logs, LogSettings.model_validate({"user_attribute": user_attribute}))
     load = Workload.of(log, parse_time(since), _EVENTS)
     clicks = [event.click for event in load.events]
-    with bench() as deployment:
+    with local_broker() as runs_on:
         runs = {
-            "300k-users": lambda: deployment.measure(models, load, users=300_000),
-            "5M-users": lambda: deployment.measure(models, load, users=5_000_000),
-            "two-workers": lambda: deployment.measure(models, load, users=300_000, workers=2),
-            "no-standby": lambda: deployment.measure(models, load, users=300_000, workers=2, standbys=0),
+            "300k-users": lambda: runs_on.measure(models, load, users=300_000),
+            "5M-users": lambda: runs_on.measure(models, load, users=5_000_000),
+            "two-workers": lambda: runs_on.measure(models, load, users=300_000, workers=2),
+            "no-standby": lambda: runs_on.measure(models, load, users=300_000, workers=2, standbys=0),
             # With more partitions, a batch would hold many clicks of each user, and long sessions would look cheap.
-            "3-clicks": lambda: deployment.measure(models, sessions_of(3, clicks), partitions=1),
-            "50-clicks": lambda: deployment.measure(models, sessions_of(50, clicks), partitions=1),
+            "3-clicks": lambda: runs_on.measure(models, sessions_of(3, clicks), partitions=1),
+            "50-clicks": lambda: runs_on.measure(models, sessions_of(50, clicks), partitions=1),
         }
         show({case: runs[case]() for case in cases.split(",")})
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from liverecall.events.event import Click, Event
 from liverecall.events.files.descriptions import Descriptions
-from liverecall.model.item_filter import ItemFilter
-from liverecall.model.search.index import Index
+from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.settings import DAY, MINUTE, SECOND
@@ -17,6 +16,7 @@ from liverecall.trainer.learner import TrainingConfig
 from liverecall.trainer.schedule import Schedule
 from liverecall.trainer.settings import TrainingSettings
 from liverecall.trainer.train import train
+from liverecall.trainer.versions import publish
 
 _CATEGORIES, _ITEMS_PER_BRAND = 500, 50
 _CONFIG = TrainingConfig(training=TrainingSettings(epochs=1))
@@ -49,29 +49,40 @@ class SyntheticShop:
         rows = zip(who[order].tolist(), times[order].tolist(), items[order].tolist())
         return [Event(f"user-{user}", Click(moment, f"item-{item}")) for user, moment, item in rows]
 
+    @staticmethod
+    def trained(items: int, folder: Path) -> Path:
+        """The model store for this size, which is made the first time."""
+        if not (store := folder / str(items)).exists():
+            SyntheticShop(items).train(store)
+        return store
+
     def train(self, models: Path, events: int = 500_000) -> None:
         rows = enumerate(zip(self._brand.tolist(), self._category.tolist()))
-        items = Descriptions({f"item-{item}": f"brand={brand}\ncategory={kind}" for item, (brand, kind) in rows})
+        items = Descriptions(
+            {
+                f"item-{item}": f"brand={brand}\ncategory={kind}\nlot={item * 7919 % 1000}\nregion={kind % 5}"
+                for item, (brand, kind) in rows
+            }
+        )
         log = self.events(events, LAUNCH - DAY, DAY - 20 * MINUTE)
         train(ModelStore(models), _CONFIG, [log], events, items, Descriptions())
 
     def time_trainer(self, models: Path, events: int = 60_000) -> dict[str, float]:
         """A round on ten minutes of new clicks, and then a refresh, each until it is in the store."""
-        store, resumed = ModelStore(models), checkpoint.load(models, _CONFIG)
+        store = ModelStore(models)
+        resumed = checkpoint.load(store, _CONFIG, Catalogue(store.read_catalogue()[0]))
         assert resumed
         learner, seconds = resumed[0], {}
-        schedule = Schedule(learner, weights := store.require().weights, LAUNCH)
+        schedule = Schedule(learner, store.require().weights, LAUNCH)
         for step, count, since, span in (("round", events, 0, 10), ("refresh", events // 10, 10, 1)):
             fresh, began = self.events(count, LAUNCH + since * MINUTE, span * MINUTE), time.perf_counter()
             learner.observe(fresh)
             update = schedule.tick(LAUNCH + (since + span) * MINUTE)
             assert update
             assert bool(update.weights) == (step == "round")
-            refresh = schedule.refresh_for(weights := update.weights or weights)
-            store.publish(update.weights, refresh, keep=2)
-            Index(weights, refresh, ItemFilter(ListSettings()))  # as for the fallback list
+            publish(store, learner, update.weights, schedule.best, ListSettings())
             if update.weights:
-                checkpoint.save(models, *resumed)
+                checkpoint.save(store, *resumed)
             seconds[f"trainer's {step}, s"] = time.perf_counter() - began
         return seconds
 

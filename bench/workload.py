@@ -59,7 +59,8 @@ class Swapper:
 
     def __init__(self, source: Path, folder: Path) -> None:
         self._pointer, self._store, self._swaps = ModelStore(source).required_pointer(), ModelStore(folder), 0
-        shutil.copytree(source / "refreshes", folder / "refreshes")
+        for part in ("refreshes", "catalogue"):
+            shutil.copytree(source / part, folder / part)
         for name in ("w000001", "w000002"):
             shutil.copytree(source / "weights" / self._pointer.weights, folder / "weights" / name)
         self.swap()

@@ -82,10 +82,10 @@ def run(scenario: Scenario) -> None:
         config = TrainingConfig(training=TrainingSettings(epochs=4, budget=250_000))
         with terminal.progress() as progress:
             store = ModelStore(folder / "models")
-            version = train(
+            weights = train(
                 store, config, [scenario.past], len(scenario.past), scenario.items, scenario.users, progress
             )
-        vocabularies = version.weights.network.vocabularies
+        vocabularies = weights.network.vocabularies
         labels = {
             item: _label(attributes) for item, attributes in zip(vocabularies.items.names, vocabularies.attributes)
         }

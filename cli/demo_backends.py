@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Protocol
 
 import msgspec
+from kafka import KafkaProducer
 
 from liverecall.cli.broker import Broker
-from liverecall.engine.engine import Engine, LoadedModel
+from liverecall.engine.engine import Engine
 from liverecall.engine.settings import EngineSettings
 from liverecall.errors import BrokerError
 from liverecall.events.event import Event
@@ -19,16 +20,17 @@ from liverecall.events.history_store import MemoryHistoryStore
 from liverecall.events.settings import HistorySettings
 from liverecall.events.times import now_ms
 from liverecall.events.wire import Recall, encode_event
-from liverecall.model.item_filter import ItemFilter
-from liverecall.model.search.index import Index
+from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
-from liverecall.topics import clients, cluster
+from liverecall.topics import cluster
+from liverecall.topics.reader import TopicReader
 from liverecall.topics.settings import KafkaSettings
 from liverecall.trainer import checkpoint
 from liverecall.trainer.learner import TrainingConfig
 from liverecall.trainer.schedule import Schedule
 from liverecall.trainer.settings import ScheduleSettings
+from liverecall.trainer.versions import publish
 
 _PERIODS = {"refresh_index_every": "1s", "retrain_every": "10s"}
 
@@ -49,8 +51,8 @@ class KafkaBackend:
             self._start(stack, ["worker", *common, "--state", str(folder / "state")]),
             self._start(stack, ["trainer", *common, *periods]),
         ]
-        self._sender = stack.enter_context(closing(clients.producer(kafka)))
-        self._lists = stack.enter_context(closing(clients.TopicReader(kafka, topics[kafka.recalls_topic])))
+        self._sender = stack.enter_context(closing(KafkaProducer(**cluster.connection(kafka), linger_ms=5)))
+        self._lists = stack.enter_context(closing(TopicReader(kafka, topics[kafka.recalls_topic])))
 
     def click(self, events: list[Event]) -> Recall:
         for event in events:
@@ -79,19 +81,20 @@ class KafkaBackend:
 class LocalBackend:
     def __init__(self, folder: Path, profiles: dict[str, str]) -> None:
         self._store, self._histories, self._profiles = ModelStore(folder / "models"), MemoryHistoryStore(), profiles
-        resumed = checkpoint.load(
-            self._store.folder, TrainingConfig(schedule=ScheduleSettings.model_validate(_PERIODS))
-        )
+        version, config = self._store.require(), TrainingConfig(schedule=ScheduleSettings.model_validate(_PERIODS))
+        resumed = checkpoint.load(self._store, config, Catalogue(version.catalogue))
         assert resumed
-        self._schedule = Schedule(resumed[0], self._store.require().weights, now_ms())
-        self._engine = Engine(HistorySettings(), EngineSettings(), ListSettings().top_n)
+        self._schedule = Schedule(resumed[0], version.weights, now_ms())
+        self._engine = Engine(HistorySettings(), EngineSettings(), ListSettings())
+        self._engine.model.load(version)
 
     def click(self, events: list[Event]) -> Recall:
         schedule = self._schedule
-        if (update := schedule.tick(now_ms())) and (weights := update.weights or schedule.serving):
-            refresh = schedule.refresh_for(weights)
-            pointer = self._store.publish(update.weights, refresh, keep=2)
-            self._engine.switch(LoadedModel(pointer.name, Index(weights, refresh, ItemFilter(ListSettings()))))
+        update = schedule.tick(now_ms())
+        if update and (
+            version := publish(self._store, schedule.learner, update.weights, schedule.best, ListSettings())
+        ):
+            self._engine.model.load(version)
         result = self._engine.process(
             events, self._histories.read, lambda users: [self._profiles.get(u, "") for u in users]
         )

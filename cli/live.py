@@ -98,8 +98,7 @@ def produce(chosen: Chosen, logs: tuple[str, ...], speed: float | None, since: s
         raise SettingsError("nothing to send: give a LOG, --items or --users")
     log = read_log(chosen, logs) if logs else None
     for topic, described in zip((kafka.items_topic, kafka.users_topic), read_described(chosen)):
-        if described.attributes:
-            sent = [(name.encode(), encode_description(described.change(name))) for name in described.attributes]
+        if sent := [(name.encode(), encode_description(update)) for name, update in described.updates()]:
             click.echo(f"Sent {counted(send_all(kafka, topic, [sent]), 'record')} to {topic}")
     if log:
         batches = log.batches(time_option("--since", since, 0), time_option("--until", until, log.last + 1))
@@ -138,7 +137,7 @@ def subscribe(chosen: Chosen, user: str | None, from_start: bool, follow: bool) 
     from liverecall.events.times import now_ms
     from liverecall.events.wire import Recall, encode
     from liverecall.topics import cluster
-    from liverecall.topics.clients import TopicReader
+    from liverecall.topics.reader import TopicReader
 
     kafka, key = chosen(KafkaSettings), user.encode() if user else None
     topic = cluster.ensure_topics(kafka, [kafka.recalls_topic])[kafka.recalls_topic]

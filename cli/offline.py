@@ -81,7 +81,7 @@ def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None
 
     store, start = ModelStore(models), horizon(log, end, training_config(chosen))
     with terminal.progress() as progress:
-        version = train(
+        weights = train(
             store,
             training_config(chosen),
             log.batches(start, end),
@@ -90,8 +90,8 @@ def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None
             users,
             progress,
         )
-    count = len(version.weights.network.vocabularies.items.rows)
-    click.echo(f"Published {version.weights.name} with {count:,} items to {models}")
+    count = len(weights.network.vocabularies.items.rows)
+    click.echo(f"Published {weights.name} with {count:,} items to {models}")
     if store.pinned:
         terminal.note("A rollback is in force: run `liverecall models release` to serve these weights.")
 

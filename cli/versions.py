@@ -75,13 +75,13 @@ def release(_: Chosen, models: Path) -> None:
 @models.command()
 @models_option
 @option("--out", type=FOLDER, required=True, help="The folder to write to.")
-@settings()
-def export(_: Chosen, models: Path, out: Path) -> None:
+@settings(ListSettings, without=["top_n", "cap"])
+def export(chosen: Chosen, models: Path, out: Path) -> None:
     """Write the serving tower as TorchScript, and the item vectors with their ids."""
     from liverecall.model.store.export import export
 
     version = _store(models).require()
-    export(version, out)
+    export(version, chosen(ListSettings), out)
     click.echo(f"Exported {version.name} to {out}")
 
 
@@ -95,18 +95,17 @@ def inspect(chosen: Chosen, user: str, models: Path, state: Path | None) -> None
     process.configure_threads(threads=1)
     from liverecall.cli.explanation import render
     from liverecall.engine.explain import explain
+    from liverecall.engine.live_model import LiveModel
     from liverecall.events.history import HistoryPolicy
-    from liverecall.model.item_filter import ItemFilter
     from liverecall.topics.lookup import look_up
 
-    version, lists = _store(models).require(), chosen(ListSettings)
-    item_filter = ItemFilter(lists)
-    history, profile = look_up(user, chosen(KafkaSettings), state, item_filter)
+    version = _store(models).require()
+    policy = HistoryPolicy(chosen(HistorySettings).with_defaults(version.weights.info.history))
+    model = LiveModel(policy, chosen(ListSettings), cache_mb=1)
+    history, profile = look_up(user, chosen(KafkaSettings), state, model.catalogue, model.merge)
     if not history.clicks:
         click.echo(f"No clicks are held for {terminal.printable(user)}: they get the fallback list")
         return
-    terminal.out.print(
-        render(
-            explain(user, history, profile, version, item_filter, HistoryPolicy(chosen(HistorySettings)), lists.top_n)
-        )
-    )
+    model.load(version)
+    assert model.recommender
+    terminal.out.print(render(explain(user, history, profile, model.recommender)))

@@ -37,7 +37,7 @@ groups:
     annotations:
       summary: New weights keep failing validation. Check for a change in the events.
   - alert: LiverecallPoorIndex
-    expr: min(liverecall_trainer_index_recall) < 0.95
+    expr: min({__name__=~"liverecall_(trainer_)?index_recall"}) < 0.95
     for: 20m
     annotations:
       summary: The index misses over 5% of what exact search finds.

@@ -1,11 +1,12 @@
 """What a tower computed for recent sessions, in a fixed amount of memory."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from msgspec import Struct
 
+from liverecall.model.catalogue import Catalogue
 from liverecall.model.features import UserSequence
 from liverecall.model.towers.base import Tower
 from liverecall.model.vocabulary import Floats, Ints
@@ -14,12 +15,17 @@ _CLICKS_PER_SESSION = 4  # the mix that the memory is divided for
 
 
 class Request(Struct):
-    """Interests are wanted after each click of the session from `first` on."""
+    """A list is wanted after each click of the session from `first` on, or just one if there are no clicks."""
 
     user: str
     sequence: UserSequence
     first: int
     cached: int  # how many of the session's clicks are as they were at this user's last request
+    hidden: Collection[str] = ()  # items that this user is never shown
+
+    @property
+    def size(self) -> int:
+        return len(self.sequence.session) - self.first
 
 
 class _Entry(Struct, gc=False):
@@ -27,6 +33,7 @@ class _Entry(Struct, gc=False):
     clicks: int
     profile: str
     born: int  # how many clicks the ring had taken before this session's first
+    revision: int  # of the catalogue
 
 
 class SessionCache:
@@ -52,7 +59,7 @@ class SessionCache:
         if entry := self._held.pop(user, None):
             self._free.append(entry.slot)
 
-    def claim(self, requests: Sequence[Request]) -> tuple[Ints, Ints]:
+    def claim(self, requests: Sequence[Request], catalogue: Catalogue) -> tuple[Ints, Ints]:
         """A slot for each request, and how many of its clicks that slot holds. The caller adds the rest."""
         held, now = self._held, self._written
         # The caller may write all of these clicks before it reads the last session, and so overwrite older ones.
@@ -60,11 +67,12 @@ class SessionCache:
         slots, positions, entries = [], [], []
         for request, entry in [(request, held.pop(request.user, None)) for request in requests]:
             profile, position, born = request.sequence.profile, 0, now
-            if entry and entry.clicks == request.cached and entry.profile == profile and entry.born >= oldest_safe:
+            intact = entry and entry.clicks == request.cached and entry.profile == profile and entry.born >= oldest_safe
+            if entry and intact and not _redescribed(request.sequence, catalogue, entry.revision):
                 position, born = entry.clicks, entry.born
             slots.append(slot := entry.slot if entry else self._spare_slot())
             positions.append(position)
-            entries.append(_Entry(slot, len(request.sequence.session), profile, born))
+            entries.append(_Entry(slot, len(request.sequence.session), profile, born, catalogue.revision))
         for request, entry in zip(requests, entries):
             self.drop(request.user)  # one user can have several sessions in a batch
             held[request.user] = entry
@@ -82,3 +90,10 @@ class SessionCache:
 
     def _spare_slot(self) -> int:
         return self._free.pop() if self._free else self._held.popitem(last=False)[1].slot
+
+
+def _redescribed(sequence: UserSequence, catalogue: Catalogue, since: int) -> bool:
+    """Whether the attributes of any clicked item have changed since this revision."""
+    if since == catalogue.revision:
+        return False
+    return any(catalogue[click.item].revision > since for click in sequence.long + sequence.session)

@@ -8,8 +8,9 @@ import torch
 
 from liverecall.engine.session_cache import Request, SessionCache
 from liverecall.model import inputs
-from liverecall.model.features import FeatureExtractor, Features, UserSequence
+from liverecall.model.features import Features, UserSequence
 from liverecall.model.inputs import Embedded
+from liverecall.model.item_table import ItemTable
 from liverecall.model.network import Network
 from liverecall.model.script import Scripted, serving
 from liverecall.model.towers.base import Step
@@ -36,12 +37,11 @@ class SessionEncoder:
         self._tower = Scripted(network.tower)
         self.cache = SessionCache(network.tower, session_max, cache_bytes)
         self.hits = self.misses = 0  # clicks that took one step, and sessions that were rebuilt
-        self.load(network)
 
-    def load(self, network: Network) -> None:
-        """Take other weights of the same settings, and drop what the old ones computed."""
-        self._tower.load(network.tower)
-        self._network, self._features = network, FeatureExtractor(network.vocabularies)
+    def load(self, table: ItemTable) -> None:
+        """Take a table's weights, which have this encoder's settings, and drop what the old ones computed."""
+        self._tower.load(table.network.tower)
+        self._network, self._features, self._catalogue = table.network, table.features, table.catalogue
         self.cache.clear()
 
     def interests(self, requests: Sequence[Request]) -> Floats:
@@ -52,7 +52,7 @@ class SessionEncoder:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _run(self, requests: Sequence[Request]) -> Floats:
-        slots, held = self.cache.claim(requests)
+        slots, held = self.cache.claim(requests, self._catalogue)
         left = [
             UserSequence([], request.sequence.session[clicks:], request.sequence.profile)
             if clicks

@@ -3,7 +3,10 @@
 That form is a string of sorted `name=value` lines: hashable, small, and equal for equal attributes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import lru_cache
+
+from price_parser import parse_price
 
 from liverecall.errors import InvalidEventError
 
@@ -40,10 +43,26 @@ def overlay(base: Attributes, override: Attributes) -> Attributes:
     """`base`, with every name that `override` has replaced. Names that do not fit the limit give way."""
     if not base or not override or base == override:
         return override or base
-    lines = override.splitlines()
-    names = {line.partition("=")[0] for line in lines}
-    lines += [line for line in base.splitlines() if line.partition("=")[0] not in names]
+    lines = override.splitlines() + without(base, names_in(override)).splitlines()
     return "\n".join(sorted(lines[:MAX_VALUES]))
+
+
+def names_in(packed: Attributes) -> set[str]:
+    return {line.partition("=")[0] for line in packed.splitlines()}
+
+
+def without(packed: Attributes, names: Container[str]) -> Attributes:
+    return "\n".join([line for line in packed.splitlines() if line.partition("=")[0] not in names])
+
+
+@lru_cache(maxsize=65_536)
+def parse_number(value: str) -> float | None:
+    """An attribute's value as a quantity, such as 12.5, $1,234.50 or 1 234,5."""
+    try:
+        number: float | None = float(value)
+    except ValueError:
+        number = parse_price(value).amount_float
+    return number if number is not None and abs(number) < 1e300 else None
 
 
 def attribute_name(name: str) -> str:

@@ -7,6 +7,10 @@ from liverecall.events.attributes import Attributes
 CLICK = ""  # the default type is stored as nothing, to keep records small
 FORGET = "forget"
 MAX_ID_BYTES = 256
+# What exports and trackers write where they have no value, in lower case. None of these is ever an id.
+NULL_SPELLINGS = frozenset(
+    ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "(null)", "\\n", "none", "(none)", "nil", "<nil>")
+) | {"undefined", "(not set)", "[object object]"}
 
 
 class Click(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
@@ -28,6 +32,10 @@ class Event(Struct, gc=False):
     click: Click
     partition: int = -1
     offset: int = -1
+
+
+def is_null(text: str) -> bool:
+    return text.strip().lower() in NULL_SPELLINGS
 
 
 def event_type(name: str) -> str:

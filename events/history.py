@@ -69,6 +69,8 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
             raise StateError(f"a user record has format {history.format}, not {FORMAT}: upgrade liverecall")
         if not 0 <= history.start < max(len(history.clicks), 1):
             raise StateError("a user record is damaged: its session lies outside its clicks")
+        if (clicks := history.clicks) and not clicks[0].time <= clicks[history.start].time <= clicks[-1].time:
+            raise StateError("a user record is damaged: its clicks are out of order")
         return history
 
     def attribute_sets(self) -> dict[str, list[str]]:

@@ -1,5 +1,8 @@
 """The JSON on the public topics: events, items and profiles in, lists out."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -7,15 +10,16 @@ import msgspec
 from msgspec import Raw, Struct
 
 from liverecall.errors import InvalidEventError, SettingsError
-from liverecall.events.attributes import Attributes, attribute_name, pack, unpack
-from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type
-from liverecall.events.item_update import REMOVAL, ItemUpdate
+from liverecall.events.attributes import MAX_VALUES, Attributes, attribute_name, pack, unpack
+from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type, is_null
+from liverecall.events.item_update import ItemUpdate, parse_availability
 from liverecall.events.settings import EventSettings
 from liverecall.events.times import now_ms, parse_time
 from liverecall.settings import DAY
 
 MAX_MESSAGE_BYTES = 65_536
 MAX_AHEAD = DAY  # wide enough for a local time sent as UTC
+_TOO_LARGE = f"the message is larger than {MAX_MESSAGE_BYTES} bytes"
 _ABSENT = Raw()
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -37,7 +41,7 @@ class Description(Struct, omit_defaults=True):
     """A value on the users topic replaces the profile. One on the items topic changes only what it names."""
 
     attributes: dict[str, Any] = {}
-    available: bool | None = None
+    available: bool | int | str | None = None  # or a number in stock, or a word such as `sold out`
 
 
 class Trigger(Struct, gc=False):
@@ -93,10 +97,10 @@ class EventDecoder:
             raise InvalidEventError("timestamp is over a day ahead of the Kafka record's time or of now")
         kind = event_type(_id("event_type", message.event_type)) if message.event_type else ""
         user, item = _id("user_id", message.user_id), _id("item_id", message.item_id)
-        if not user.strip():
-            raise InvalidEventError("user_id is empty")
-        if not item.strip() and kind != FORGET:
-            raise InvalidEventError("item_id is missing or empty")
+        if not user:
+            raise InvalidEventError("user_id is empty, or a spelling of nothing")
+        if not item and kind != FORGET:
+            raise InvalidEventError("item_id is missing, empty, or a spelling of nothing")
         session, identity = _id("session_id", message.session_id), _id("event_id", message.event_id)
         return Event(user, Click(time, item, session, profile, attributes, kind, identity), partition, offset)
 
@@ -114,7 +118,7 @@ class EventDecoder:
             if found is not None and target[1:]:
                 held = flat.get(target[0])
                 flat[target[0]] = (held if isinstance(held, dict) else {}) | {target[1]: found}
-            elif found is not None:
+            elif found is not None and not (isinstance(found, str) and is_null(found)):
                 flat[target[0]] = found
         return encode(flat)
 
@@ -129,28 +133,80 @@ def encode_event(event: Event) -> bytes:
     )
 
 
-def decode_description(key: bytes | None, value: bytes | None) -> tuple[str, ItemUpdate]:
+def decode_profile(key: bytes | None, value: bytes | None) -> tuple[str, Attributes]:
+    user = _key(key)
     try:
-        name = _id("the key", (key or b"").decode())
-        if not name:
-            raise InvalidEventError("the key is missing")
-        if value is None:
-            return name, REMOVAL
-        _check_size(value)
-        description = _decode_description(value)
+        _check_size(value or b"")
+        return user, "" if value is None else pack(_decode_description(value).attributes)
     except _UNREADABLE as error:
         raise InvalidEventError(_reason(error)) from None
-    cleared = tuple(attribute_name(named) for named, held in description.attributes.items() if held in (None, "", []))
-    return name, ItemUpdate(pack(description.attributes), cleared, description.available)
 
 
-def encode_description(change: ItemUpdate) -> bytes:
-    return encode(Description(dict.fromkeys(change.cleared) | _plain(change.attributes), change.available))
+def decode_item(key: bytes | None, value: bytes | None) -> tuple[str, ItemUpdate, list[str]]:
+    """The item, all that can be read of its record, and why the rest cannot. No part blocks another."""
+    item = _key(key)
+    if value is None:
+        return item, ItemUpdate(available=False), []
+    try:  # unlike msgspec, this gets past a NaN or a byte that is not UTF-8
+        record = json.loads(value.decode("utf-8-sig", "surrogateescape"), parse_constant=lambda _: None)
+    except (ValueError, RecursionError) as error:
+        raise InvalidEventError(_reason(error)) from None
+    if not isinstance(record, dict) or (record and record.keys().isdisjoint(Description.__struct_fields__)):
+        raise InvalidEventError("expected an object with `attributes` or `available`")
+    faults: list[str] = []
+    attributes, available = record.get("attributes") or {}, None
+    if not isinstance(attributes, dict):
+        attributes, faults = {}, ["`attributes` is not an object"]
+    misplaced = attributes.pop("available", None)
+    with _noted(faults):
+        if (stock := misplaced if record.get("available") is None else record["available"]) is not None:
+            available = parse_availability(stock)
+    if attributes and len(value) > MAX_MESSAGE_BYTES:
+        attributes = {}
+        faults.append(_TOO_LARGE)
+    return item, ItemUpdate(*_readable(attributes, faults), available), faults
+
+
+def encode_description(update: ItemUpdate) -> bytes:
+    return encode(Description(dict.fromkeys(update.cleared) | _plain(update.attributes), update.available))
+
+
+def _readable(attributes: dict[str, Any], faults: list[str]) -> tuple[Attributes, tuple[str, ...]]:
+    """The attributes that can be read and fit the limits, and the names that are cleared."""
+    cleared = tuple(attribute_name(name) for name, held in attributes.items() if held in (None, "", []))
+    with suppress(InvalidEventError, UnicodeError):
+        "".join(cleared).encode()
+        return pack(attributes), cleared
+    packed, cleared = "", tuple(filter(str.isprintable, cleared))
+    for name in sorted(attributes, key=lambda name: len(str(attributes[name])))[: 2 * MAX_VALUES]:
+        with _noted(faults):
+            packed = pack(unpack(packed) | {name: attributes[name]})
+    return packed, cleared
+
+
+@contextmanager
+def _noted(faults: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InvalidEventError as error:
+        faults.append(str(error))
+    except UnicodeError:
+        faults.append("an attribute is not UTF-8")
+
+
+def _key(key: bytes | None) -> str:
+    try:
+        name = _id("the key", (key or b"").decode())
+    except UnicodeError:
+        raise InvalidEventError("the key is not UTF-8") from None
+    if not name:
+        raise InvalidEventError("the key is missing, or a spelling of nothing")
+    return name
 
 
 def _check_size(value: bytes) -> None:
     if len(value) > MAX_MESSAGE_BYTES:
-        raise InvalidEventError(f"the message is larger than {MAX_MESSAGE_BYTES} bytes")
+        raise InvalidEventError(_TOO_LARGE)
 
 
 def _reason(error: Exception) -> str:
@@ -163,7 +219,7 @@ def _id(field: str, value: str | int | None) -> str:
     text = str(value)
     if len(text) > MAX_ID_BYTES // 4 and len(text.encode()) > MAX_ID_BYTES:
         raise InvalidEventError(f"{field} is longer than {MAX_ID_BYTES} bytes")
-    return text
+    return "" if is_null(text) else text
 
 
 def _attributes(raw: Raw) -> Attributes:

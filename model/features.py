@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import count
 
 import numpy as np
@@ -12,10 +13,10 @@ from numpy.typing import NDArray
 from liverecall.events.attributes import Attributes, overlay
 from liverecall.events.event import Click
 from liverecall.events.history import History, HistoryPolicy
-from liverecall.model.vocabulary import ITEM, MAX_TOKENS, TYPE, USER, Ints, Vocabularies
+from liverecall.model.catalogue import Catalogue
+from liverecall.model.vocabulary import ITEM, TYPE, USER, Ints, Vocabularies, padded_tokens
 
 Key = str | tuple[str, Attributes, str]  # an item, with the attributes and type that its click carried
-_MEMO_SIZE = 50_000
 
 
 class UserSequence(Struct, array_like=True):
@@ -54,7 +55,7 @@ class Ragged:
 
 @dataclass
 class Features:
-    """Stretches as indices into two small tables: of distinct clicks, and of distinct profiles."""
+    """Sequences as indices into two small tables: of distinct clicks, and of distinct profiles."""
 
     rows: Ints  # [clicks] item rows; entry 0 is padding
     tokens: NDArray[np.int32]  # [clicks, tokens]
@@ -66,11 +67,14 @@ class Features:
 
 
 class FeatureExtractor:
-    """Encodes against a catalogue that does not change meanwhile."""
+    """`item_tokens`, by default the vocabularies' own, must be kept up with the catalogue."""
 
-    def __init__(self, vocabularies: Vocabularies) -> None:
-        self._vocabularies = vocabularies
-        self._memo: dict[tuple[str, ...], NDArray[np.int32]] = {}
+    def __init__(
+        self, vocabularies: Vocabularies, catalogue: Catalogue, item_tokens: NDArray[np.int32] | None = None
+    ) -> None:
+        self._items, self._catalogue = vocabularies.items, catalogue
+        self._item_tokens = vocabularies.item_tokens if item_tokens is None else item_tokens
+        self._tokens = lru_cache(maxsize=50_000)(partial(_tokens, vocabularies))
 
     def extract(self, sequences: Sequence[UserSequence], extra: Sequence[Key] = ()) -> tuple[Features, list[Key]]:
         """The features, and the distinct clicks, which begin with padding and then `extra`."""
@@ -91,7 +95,7 @@ class FeatureExtractor:
         keys = list(index)
         features = Features(
             *self.look_up(keys),
-            _trimmed(np.array([self._tokens(USER, *pair, "") for pair in profiles])),
+            _trimmed(np.array([self._tokens(USER, overlay(*pair), "") for pair in profiles])),
             long,
             session,
             Ragged(np.array(context, np.int32), session.lengths),
@@ -100,24 +104,20 @@ class FeatureExtractor:
         return features, keys
 
     def look_up(self, keys: Sequence[Key]) -> tuple[Ints, NDArray[np.int32]]:
-        """Each click's item row and tokens. Attributes that it did not carry come from the catalogue."""
-        vocabularies = self._vocabularies
-        rows = vocabularies.items.find(map(item_of, keys))
-        tokens = vocabularies.item_tokens[rows]
-        for place, key in enumerate(keys):
+        """Each click's item row and tokens. An item that the weights do not know still has its attributes."""
+        rows = self._items.find(map(item_of, keys))
+        tokens, attributes = self._item_tokens[rows], self._catalogue.attributes_at_click
+        for place, (key, row) in enumerate(zip(keys, rows.tolist())):
             if isinstance(key, tuple):
-                tokens[place] = self._tokens(ITEM, vocabularies.attributes[rows[place]], key[1], key[2])
+                tokens[place] = self._tokens(ITEM, attributes(key[0], key[1]), key[2])
+            elif key and not row:
+                tokens[place] = self._tokens(ITEM, attributes(key, ""), "")
         return rows, _trimmed(tokens)
 
-    def _tokens(self, kind: str, stored: Attributes, carried: Attributes, event_type: str) -> NDArray[np.int32]:
-        key = (kind, stored, carried, event_type)
-        if (tokens := self._memo.get(key)) is None:
-            if len(self._memo) >= _MEMO_SIZE:
-                self._memo.clear()
-            find = self._vocabularies.find_tokens
-            found = find(TYPE, event_type) + find(kind, overlay(stored, carried))
-            tokens = self._memo[key] = np.array((found + [0] * MAX_TOKENS)[:MAX_TOKENS], np.int32)
-        return tokens
+
+def _tokens(vocabularies: Vocabularies, kind: str, attributes: Attributes, event_type: str) -> NDArray[np.int32]:
+    found = vocabularies.find_tokens(TYPE, event_type) + vocabularies.find_tokens(kind, attributes)
+    return np.array(padded_tokens(found), np.int32)
 
 
 def item_of(key: Key) -> str:

@@ -1,88 +1,107 @@
-"""Which items may be listed: what their owner has said of them, and the rules on their attributes."""
+"""The rules on which items a list may hold: allow, deny and cap, by id, by attribute and by numeric range."""
 
 import logging
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liverecall.events.attributes import Attributes, attribute_name, unpack
-from liverecall.events.item_update import ItemUpdate
+from liverecall.events.attributes import Attributes, attribute_name, parse_number, unpack
+from liverecall.events.event import is_null
+from liverecall.model.catalogue import Item
 from liverecall.model.settings import ListSettings
-from liverecall.model.vocabulary import Vocabularies
 
 log = logging.getLogger(__name__)
 
 BLOCKED, UNCAPPED = -1, 0  # any other group is one value of the capped attribute
-_MEMO_SIZE = 65_536
-_NOTHING_SAID = ItemUpdate()
+_ITEM_ID = "item_id"
+_NUMBER = r" *(-?\d+(?:\.\d+)?) *"
+
+
+@dataclass
+class _Condition:
+    """What the rules on one name ask for. An item meets it by any one of its values."""
+
+    values: set[str] = field(default_factory=set)
+    ranges: list[tuple[float, float]] = field(default_factory=list)  # both ends included
+
+    def met_by(self, values: Iterable[str]) -> bool:
+        numbers = map(parse_number, values if self.ranges else ())
+        return not self.values.isdisjoint(values) or any(
+            low <= number <= high for number in numbers if number is not None for low, high in self.ranges
+        )
 
 
 class ItemFilter:
+    """Gives each item a group: BLOCKED, UNCAPPED, or the one that it shares a cap with."""
+
     def __init__(self, settings: ListSettings) -> None:
         capped, _, cap = (settings.cap or "=0").partition("=")
-        self.cap, self._capped = int(cap), attribute_name(capped)
-        self._allow, self._deny = _by_name(settings.allow), _by_name(settings.deny)
-        rules = (*self._allow.items(), *self._deny.items())
-        # Values that rules name, and the capped attribute, until an item has them.
-        self._unmatched = {f"{name}={value}" for name, values in rules for value in values} | {self._capped} - {""}
-        self._entries: dict[str, ItemUpdate] = {}
-        self._values: dict[str, int] = {}
-        self._memo: dict[Attributes, int] = {}  # an lru_cache of a method would keep the catalogue in a cycle
-        self._vocabularies = Vocabularies()
-        self._groups = np.zeros(1, np.int32)  # for that catalogue, kept up to date
+        self.cap, self._capped, self._described_only = int(cap), attribute_name(capped), settings.described_only
+        self._allow, self._deny = _conditions(settings.allow), _conditions(settings.deny)
+        self.has_rules = bool(self.cap or self._allow or self._deny or self._described_only)
+        self._allowed_ids, self._denied_ids = self._allow.pop(_ITEM_ID, None), self._deny.pop(_ITEM_ID, _Condition())
+        # Not a method, whose cache would hold this filter in a cycle.
+        group = partial(_group, self._allow, self._deny, self._capped, {})
+        self._group: Callable[[Attributes], int] = lru_cache(maxsize=65_536)(group)
 
-    def describe(self, item: str, change: ItemUpdate) -> ItemUpdate:
-        """Take one more change, and return all of this item's as one."""
-        self._entries[item] = said = self._entries.get(item, _NOTHING_SAID).then(change)
-        if row := self._vocabularies.items.rows.get(item):
-            self._groups[row] = self.group(item, self._vocabularies.attributes[row])
-        return said
+    def groups(self, names: Sequence[str], items: Sequence[Item]) -> NDArray[np.int32]:
+        """By the rules alone, whether the items are available or not."""
+        groups = np.zeros(len(names), np.int32)
+        if self._allow or self._deny or self.cap:
+            groups[:] = [self._group(item.attributes) for item in items]
+        if self._described_only:
+            groups[[item.statements is None for item in items]] = BLOCKED
+        if self._allowed_ids:
+            groups[[name not in self._allowed_ids.values for name in names]] = BLOCKED
+        denied = self._denied_ids.values
+        groups[[name in denied or is_null(name) for name in names]] = BLOCKED
+        return groups
 
-    def group(self, item: str, known: Attributes) -> int:
-        """An item's group, given the attributes that the model knows it by."""
-        said = self._entries.get(item, _NOTHING_SAID)
-        return self._judge(said.applied_to(known)) if self._vocabularies.available(item, said) else BLOCKED
-
-    def groups(self, vocabularies: Vocabularies) -> NDArray[np.int32]:
-        """Each row's group."""
-        if vocabularies is not self._vocabularies:
-            self._vocabularies, self._groups = vocabularies, np.zeros(len(vocabularies.items), np.int32)
-            if len(self._values) > 2 * len(vocabularies.items) + _MEMO_SIZE:
-                self._values.clear()
-                self._memo.clear()
-            ruled = bool(self.cap or self._allow or self._deny)
-            if ruled:
-                self._groups[:] = [self._judge(attributes) for attributes in vocabularies.attributes]
-            said = (item for item, entry in self._entries.items() if ruled or entry.available is False)
-            for item in (*vocabularies.unavailable, *said):
-                if row := vocabularies.items.rows.get(item):
-                    self._groups[row] = self.group(item, vocabularies.attributes[row])
-            for name in sorted(self._unmatched):
-                log.warning("A rule names %r, which no item has so far", name)
-            self._unmatched.clear()
-        return self._groups
-
-    def _judge(self, packed: Attributes) -> int:
-        if (group := self._memo.get(packed)) is None:
-            if len(self._memo) >= _MEMO_SIZE:
-                self._memo.clear()
-            group = self._memo[packed] = self._group_by_rules(packed)
-        return group
-
-    def _group_by_rules(self, packed: Attributes) -> int:
-        attributes = {name: [value.lower() for value in values] for name, values in unpack(packed).items()}
-        self._unmatched.difference_update(attributes, packed.lower().splitlines())
-        allowed = all(values.intersection(attributes.get(name, ())) for name, values in self._allow.items())
-        denied = any(values.intersection(attributes.get(name, ())) for name, values in self._deny.items())
-        if denied or not allowed:
-            return BLOCKED
-        if self._capped not in attributes:
-            return UNCAPPED
-        return self._values.setdefault(attributes[self._capped][0], len(self._values) + 1)
+    def warn_of_unmatched(self, names: Iterable[str], items: Iterable[Item]) -> None:
+        """A rule that names what no item has is likely to be misspelt."""
+        unmatched = {self._capped} - {""}
+        for name, condition in (*self._allow.items(), *self._deny.items()):
+            unmatched |= {name} if condition.ranges else {f"{name}={value}" for value in condition.values}
+        for attributes in {item.attributes for item in items} if unmatched else ():
+            unmatched.difference_update(unpack(attributes), attributes.lower().splitlines())
+        ids = self._denied_ids.values | (self._allowed_ids or _Condition()).values
+        unmatched |= {f"{_ITEM_ID}={name}" for name in ids and ids.difference(names)}
+        for rule in sorted(unmatched):
+            log.warning("A rule names %r, which no item has so far", rule)
 
 
-def _by_name(pairs: tuple[tuple[str, str], ...]) -> dict[str, set[str]]:
-    values: dict[str, set[str]] = {}
-    for name, value in pairs:
-        values.setdefault(attribute_name(name), set()).add(" ".join(value.lower().split()))
-    return values
+def _group(
+    allow: dict[str, _Condition], deny: dict[str, _Condition], capped: str, numbers: dict[str, int], packed: Attributes
+) -> int:
+    attributes = unpack(packed.lower())
+    allowed = all(condition.met_by(attributes.get(name, ())) for name, condition in allow.items())
+    if not allowed or any(condition.met_by(attributes.get(name, ())) for name, condition in deny.items()):
+        return BLOCKED
+    return numbers.setdefault(min(attributes[capped]), len(numbers) + 1) if capped in attributes else UNCAPPED
+
+
+def _conditions(rules: Iterable[tuple[str, str]]) -> dict[str, _Condition]:
+    conditions: dict[str, _Condition] = {}
+    for written, value in rules:
+        condition = conditions.setdefault(name := attribute_name(written), _Condition())
+        condition.values.add(value if name == _ITEM_ID else " ".join(value.lower().split()))
+        if span := _range(value):
+            condition.ranges.append(span)
+    return conditions
+
+
+def _range(value: str) -> tuple[float, float] | None:
+    """`>100`, `>=100`, `<5`, `<=5` or `10..20`."""
+    if between := re.fullmatch(rf"{_NUMBER}\.\.{_NUMBER}", value):
+        low, high = sorted(map(float, between.groups()))
+        return low, high
+    if not (bound := re.fullmatch(rf"([<>])(=?){_NUMBER}", value)):
+        return None
+    far = math.inf if bound[1] == ">" else -math.inf
+    near = float(bound[3]) if bound[2] else math.nextafter(float(bound[3]), far)
+    return min(near, far), max(near, far)

@@ -1,12 +1,25 @@
 """Settings for the tower and for which items a list may hold."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from liverecall.settings import Pairs, Settings
 
 TowerName = Literal["hybrid", "sdm", "lsmnet", "mind", "comirec-sa", "comirec-dr", "shan", "transformer"]
+
+
+def _comparisons(rules: object) -> object:
+    """`price>=100` is `price=>=100`, and not a rule on an attribute called `price>`."""
+    if isinstance(rules, str):
+        if re.search(r"(^|,)[^=,]*!=", rules):
+            raise ValueError("there is no !=; to leave a value out, deny it")
+        return re.sub(r"(^|,)([^=,<>]+)(?=[<>])", r"\1\2=", rules)
+    return [_comparisons(rule) for rule in rules] if isinstance(rules, list | tuple) else rules
+
+
+Rules = Annotated[Pairs, BeforeValidator(_comparisons)]
 
 
 class TowerSettings(Settings):
@@ -33,9 +46,11 @@ class ListSettings(Settings):
 
     top_n: int = Field(default=50, ge=1, le=1000)
     """Items in a list."""
-    allow: Pairs = ()
-    """List only items with this attribute value, such as market=eu. Each name given must match one of its values."""
-    deny: Pairs = ()
-    """Never list items with this attribute value, such as category=adult."""
+    allow: Rules = ()
+    """List only such items, as in market=eu or price=10..50. Each name given must match one of its values."""
+    deny: Rules = ()
+    """Never list such items, as in category=adult, item_id=POST or price=>100."""
     cap: str | None = Field(default=None, pattern=r"^[^=]+=[1-9]\d*$")
     """The most items that share one value of an attribute, such as brand=5."""
+    described_only: bool = False
+    """List only items that an items file or the items topic has named."""

@@ -2,12 +2,11 @@
 
 import time
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
-import numpy as np
 from msgspec import Struct, field
 
-from liverecall.events.attributes import Attributes
+from liverecall.model.catalogue import CatalogueChanges
 from liverecall.model.network import Network
 from liverecall.model.search.faiss_index import FaissIndex
 from liverecall.model.vocabulary import Floats
@@ -19,9 +18,12 @@ class WeightsInfo(Struct):
     trained_until: int  # the event time up to which clicks were learned
     events: int  # clicks taken in since training began
     validation: dict[str, float] = {}
-    index_recall: float | None = None  # the share of exact search's lists that the index finds
-    margin: float = 1e9  # see Index.search
-    probes: int = 16  # FAISS cells searched
+    history: dict[str, Any] = {}  # the history settings that they were trained under
+    # How their index was calibrated: see SearchPlan.
+    index_recall: float | None = None
+    margin: float = 1e9
+    probes: int = 16
+    eligible: int = 0
     created: float = field(default_factory=time.time)
 
 
@@ -31,25 +33,20 @@ class Weights:
     log_popularity: Floats  # by item row, when the weights were made
     faiss_index: FaissIndex
     info: WeightsInfo
+    queries: Floats  # [some, K, d] held-out users' interests, to calibrate an index with
     name: str = ""  # once stored
     store: str = ""
-
-    @cached_property
-    def vectors(self) -> Floats:
-        return item_vectors(self.network)
-
-    @cached_property
-    def names(self) -> np.ndarray:
-        return np.array(self.network.vocabularies.items.names, dtype=object)
 
 
 class Refresh(Struct):
     """Items are named by their ids, so a refresh fits any weights, and a rollback keeps it."""
 
-    items: list[str]  # those most in demand, the most popular first
-    log_popularity: list[float]
-    changed: dict[str, Attributes]  # items that the serving weights do not know, or know with other attributes
-    half_life: float
+    items: list[str] = []  # those most in demand, the most popular first
+    log_popularity: list[float] = []
+    new_items: list[str] = []  # that the serving weights do not know
+    half_life: float = 0.0
+    described_share: float = 0.0  # of clicks, that fall on items which their owner has described
+    rules: dict[str, Any] = {}  # the trainer's list settings
     created: float = field(default_factory=time.time)
 
 
@@ -58,7 +55,5 @@ class Version:
     name: str
     weights: Weights
     refresh: Refresh
-
-
-def item_vectors(network: Network) -> Floats:
-    return network.item_vectors(slice(None), network.vocabularies.item_tokens).numpy()
+    catalogue: list[CatalogueChanges]  # what its reader did not have yet
+    catalogue_segment: int = 0  # how far in the store's catalogue that goes

@@ -10,10 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from price_parser import parse_price
 
-from liverecall.events.attributes import Attributes
-from liverecall.events.item_update import ItemUpdate
+from liverecall.events.attributes import Attributes, parse_number
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -78,14 +76,14 @@ def _bucketed(line: str) -> str:
     name, _, value = line.partition("=")
     if not _QUANTITY.search(name) and not re.fullmatch(r"-?\d+\.\d+", value):
         return line
-    try:
-        number: float | None = float(value)
-    except ValueError:
-        number = parse_price(value).amount_float  # such as "$1,234.50" or "1 234,5"
-    if number is None or not abs(number) < 1e300:
+    if (number := parse_number(value)) is None:
         return line
     bucket = math.copysign(2 ** (round(2 * math.log2(abs(number))) / 2), number) if number else 0
     return f"{name}=~{bucket:.2g}"
+
+
+def padded_tokens(tokens: list[int]) -> list[int]:
+    return (tokens + [UNKNOWN] * MAX_TOKENS)[:MAX_TOKENS]
 
 
 def grown(array: NDArray[_Scalar], rows: int) -> NDArray[_Scalar]:
@@ -99,14 +97,10 @@ def grown(array: NDArray[_Scalar], rows: int) -> NDArray[_Scalar]:
 class Vocabularies:
     items: Vocabulary = field(default_factory=Vocabulary)
     tokens: Vocabulary = field(default_factory=Vocabulary)
-    attributes: list[Attributes] = field(default_factory=lambda: [""])  # by item row
+    attributes: list[Attributes] = field(default_factory=lambda: [""])  # by item row: what `item_tokens` were made from
     item_tokens: NDArray[np.int32] = field(default_factory=lambda: np.zeros((1, MAX_TOKENS), np.int32))
     token_fields: NDArray[np.int32] = field(default_factory=lambda: np.zeros(1, np.int32))
     fields: list[str] = field(default_factory=list)  # the item attributes, in the order first seen
-    unavailable: set[str] = field(default_factory=set)
-
-    def available(self, item: str, change: ItemUpdate) -> bool:
-        return item not in self.unavailable if change.available is None else change.available
 
     def find_tokens(self, kind: str, attributes: Attributes) -> list[int]:
         return list(filter(None, map(self.tokens.rows.get, token_names(kind, attributes))))[:MAX_TOKENS]
@@ -125,9 +119,7 @@ class Vocabularies:
         return row
 
     def set_attributes(self, row: int, attributes: Attributes) -> None:
-        tokens = self.find_tokens(ITEM, attributes)
-        self.attributes[row] = attributes
-        self.item_tokens[row] = tokens + [UNKNOWN] * (MAX_TOKENS - len(tokens))
+        self.attributes[row], self.item_tokens[row] = attributes, padded_tokens(self.find_tokens(ITEM, attributes))
 
     def copy(self) -> "Vocabularies":
         return Vocabularies(
@@ -137,7 +129,6 @@ class Vocabularies:
             self.item_tokens[: len(self.items)].copy(),
             self.token_fields[: len(self.tokens)].copy(),
             list(self.fields),
-            set(self.unavailable),
         )
 
     def _field(self, token: str) -> int:

@@ -1,7 +1,7 @@
 """What the settings of all parts have in common. Each part declares its own beside its code."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -51,12 +51,21 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Pairs = Annotated[tuple[tuple[str, str], ...], BeforeValidator(_pairs)]
 
 
+def _frozen(value: object) -> object:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
 class Settings(BaseModel):
     """A group of settings. A field's docstring is its help text and its entry in the manual."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", validate_default=True, use_attribute_docstrings=True, hide_input_in_errors=True
     )
+
+    def with_defaults(self, dumped: dict[str, Any]) -> Self:
+        """These settings, with whatever they leave unset taken from a stored `model_dump`."""
+        unset = type(self).model_fields.keys() - self.model_fields_set
+        return self.model_copy(update={name: _frozen(value) for name, value in dumped.items() if name in unset})
 
 
 class MonitoringSettings(Settings):

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from liverecall.events.history import Transition
 from liverecall.model.item_filter import BLOCKED
-from liverecall.model.search.index import empty_top
-from liverecall.model.search.topk import TopK, insert
+from liverecall.model.search.topk import TopK, empty_top, insert
 from liverecall.model.vocabulary import Ints
 from liverecall.replay.pairs import WINDOW, Clicks
 from liverecall.settings import DAY, HOUR, MINUTE

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.files.log import Log
-from liverecall.events.item_update import ItemUpdate
-from liverecall.model.item_filter import ItemFilter
 from liverecall.model.settings import ListSettings
 
 DEPTH = 100  # of the lists that are scored
@@ -19,9 +17,3 @@ class EvaluationData:
     items: Descriptions = field(default_factory=Descriptions)
     users: Descriptions = field(default_factory=Descriptions)
     lists: ListSettings = field(default_factory=ListSettings)
-
-    def item_filter(self) -> ItemFilter:
-        item_filter = ItemFilter(self.lists)
-        for item in self.items.unavailable:
-            item_filter.describe(item, ItemUpdate(available=False))
-        return item_filter

@@ -11,6 +11,7 @@ from liverecall.errors import InputFileError
 from liverecall.events.history import HistoryPolicy, Transition
 from liverecall.events.times import format_time
 from liverecall.events.wire import encode
+from liverecall.model.item_filter import BLOCKED, UNCAPPED, ItemFilter
 from liverecall.model.ranking import MISS, ranks_of
 from liverecall.model.vocabulary import Ints
 from liverecall.replay.baselines import Baselines
@@ -52,9 +53,10 @@ def replay(
 
 
 def _baselines(data: EvaluationData, clicks: Clicks, wanted: Ints) -> list[Scorer]:
-    item_filter = data.item_filter()
-    groups = [item_filter.group(item, attributes) for item, attributes in zip(clicks.items.names, clicks.attributes)]
-    baselines, scorers = Baselines(clicks, np.array([0, *groups[1:]], np.int32), item_filter.cap), []
+    names, item_filter = clicks.items.names, ItemFilter(data.lists)
+    groups = item_filter.groups(names, items := clicks.catalogue.find(names))
+    groups[[not item.available for item in items]], groups[0] = BLOCKED, UNCAPPED
+    baselines, scorers = Baselines(clicks, groups, item_filter.cap), []
     for name, params in zip(("popularity", "co-visitation"), baselines.tune()):
         scorers.append(scorer := Scorer(name, clicks.attributes, is_tower=False))
         done = 0

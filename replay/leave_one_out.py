@@ -17,11 +17,13 @@ from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.files.log import Log
 from liverecall.events.history import History, HistoryPolicy, Outcome
 from liverecall.events.item_update import ItemUpdate
+from liverecall.model.catalogue import from_file
 from liverecall.model.features import UserSequence
 from liverecall.model.item_filter import ItemFilter
+from liverecall.model.item_table import ItemTable
 from liverecall.model.ranking import gains, ranks_of
 from liverecall.model.search.faiss_index import FaissIndex
-from liverecall.model.search.index import Index
+from liverecall.model.search.index import Index, SearchPlan
 from liverecall.model.search.topk import Seen, TopK
 from liverecall.model.settings import ListSettings
 from liverecall.model.version import Refresh, Weights, WeightsInfo
@@ -67,12 +69,13 @@ class LeaveOneOut:
         training = config.training.model_copy(update={"held_out": 0.0, "max_users": len(users) + 10})
         self.learner = learner = Learner(TrainingConfig(config.history, config.tower, training, config.schedule))
         learner.preload(items, profiles)
-        # The protocol has no present, so all clicks count as one moment's traffic.
+        # The protocol has no present, so all clicks count as one window's traffic.
         fresh, distinct = learner.collector.observe([e for mine in users.values() for e in mine[:-2]], 0, -1)
         learner.count(fresh, [replace(click, time=0) for click in distinct])
-        for item in dict.fromkeys(event.click.item for mine in users.values() for event in mine):
-            if item not in learner.vocabularies.items.rows:  # every item competes, clicked in training or not
-                learner.describe(item, ItemUpdate(available=True))
+        # Every item competes, clicked in training or not.
+        every = dict.fromkeys(event.click.item for mine in users.values() for event in mine)
+        learner.items.merge(from_file(((item, ItemUpdate(available=True)) for item in every), items.read_at + 1))
+        learner.items.admit_described(every)
         self.requests = {back: list(self._requests_before(back)) for back in (2, 1)}
         self._encoder: SessionEncoder | None = None
         self.curve: list[dict[str, float]] = []  # validation figures after each pass
@@ -93,14 +96,14 @@ class LeaveOneOut:
     def rank(self, back: int, with_tower: bool = True) -> Ranked:
         """Rank all items but the user's earlier ones, for their last event (1) or the one before (2)."""
         learner = self.learner
-        learner.optimiser.make_room()
-        network = learner.network.snapshot()
+        network = learner.snapshot()
         with np.errstate(divide="ignore"):
             popularity = np.log(learner.shares()).astype(np.float32)
-        weights = Weights(network, popularity, FaissIndex.empty(), WeightsInfo(0, 0))
-        index = Index(weights, Refresh([], [], {}, 0), ItemFilter(ListSettings()))
+        table = ItemTable(network, learner.items.catalogue, ItemFilter(ListSettings()))
+        weights = Weights(network, popularity, FaissIndex.empty(), WeightsInfo(0, 0), np.zeros(0, np.float32))
+        index = Index(table, weights, Refresh(), SearchPlan())
         self._encoder = self._encoder or SessionEncoder(network, self._policy.session_max, 64 << 20)
-        self._encoder.load(network)
+        self._encoder.load(table)
         began = time.perf_counter()
         interests = self._encoder.interests(self.requests[back]) * np.float32(with_tower)
         seconds = time.perf_counter() - began

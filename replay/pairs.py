@@ -15,6 +15,7 @@ from liverecall.events.attributes import Attributes
 from liverecall.events.event import FORGET, Click, Event
 from liverecall.events.history import History, HistoryPolicy, Transition
 from liverecall.events.settings import HistorySettings
+from liverecall.model.catalogue import Catalogue, CatalogueChanges, ClickFacts, from_file
 from liverecall.model.vocabulary import Ints, Vocabulary
 from liverecall.replay.data import EvaluationData
 
@@ -34,7 +35,7 @@ class Clicks:
     """The log's events from some time before the test to its end, as columns."""
 
     items: Vocabulary
-    attributes: list[Attributes]  # by item row
+    catalogue: Catalogue  # with what each item's first click carried
     test_start: int  # the first event of the test window
     item: Ints  # 0 for an event that is no click, or is a resend
     time: Ints
@@ -44,6 +45,10 @@ class Clicks:
     position: Ints  # in the visit, from 1
     returning: Ints  # 1 if the user made another visit in the 7 days before
     age: Ints  # milliseconds since the item's first click
+
+    @property
+    def attributes(self) -> list[Attributes]:
+        return [item.attributes for item in self.catalogue.find(self.items.names)]
 
     def targets(self, start: int, end: int) -> Ints:
         """For each event in this range, the user's next click if that is in the range too, or else -1."""
@@ -58,7 +63,7 @@ def read_clicks(data: EvaluationData, policy: HistoryPolicy) -> Clicks:
     since = 0 if surplus <= 0 else min(data.log.time_at(surplus), data.test_from - 2 * WINDOW)
     before = data.log.count_between(since, data.test_from)
     skipped = max(before - _WARM_UP, 0)
-    items, born, attributes = Vocabulary(), [0], [""]
+    items, born, catalogue = Vocabulary(), [0], Catalogue(from_file(data.items.updates(), data.items.read_at))
     users: dict[str, _User] = {}  # by last click
     table, number = array("q"), -skipped
     for batch in data.log.batches(since, data.test_until):
@@ -69,14 +74,14 @@ def read_clicks(data: EvaluationData, policy: HistoryPolicy) -> Clicks:
                 users.pop(event.user, None)
             if facts and (row := items.add(click.item, 1 << 31)) == len(born):
                 born.append(click.time)
-                attributes.append(click.attributes or data.items.attributes.get(click.item, ""))
+                catalogue.merge(CatalogueChanges(clicked={click.item: ClickFacts(click.attributes)}))
             if number >= 0:
                 table.extend((row, click.time, *(facts or (-1, Transition.NONE, 0, 0, 0)), click.time - born[row]))
             number += 1
         for name in list(_idle(users, batch[-1].click.time - WINDOW)):
             del users[name]
     columns: NDArray[Any] = np.frombuffer(table, np.int64).reshape(-1, 8).T
-    return Clicks(items, attributes, before - skipped, *columns)
+    return Clicks(items, catalogue, before - skipped, *columns)
 
 
 def _follow(users: dict[str, _User], event: Event, number: int) -> tuple[int, Transition, int, int, int] | None:

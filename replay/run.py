@@ -3,20 +3,19 @@
 from collections import deque
 from collections.abc import Iterator
 
-from liverecall.engine.engine import Engine, LoadedModel, Result
+from liverecall.engine.engine import Engine, Result
 from liverecall.engine.settings import EngineSettings
 from liverecall.errors import InputFileError
 from liverecall.events.event import Event
 from liverecall.events.history_store import MemoryHistoryStore
 from liverecall.events.times import format_time
-from liverecall.model.search.index import Index
+from liverecall.model.version import Version
 from liverecall.replay.data import EvaluationData
 from liverecall.settings import SECOND
 from liverecall.trainer.fit import Progress, fit, horizon, periods, read
 from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.schedule import Schedule
-from liverecall.trainer.validation import validate
-from liverecall.trainer.versions import make_refresh, make_weights
+from liverecall.trainer.versions import build_version, build_weights
 
 _BATCH = 4096
 DELAY = 10 * SECOND  # from a refresh's start until workers serve it
@@ -27,12 +26,14 @@ class Replay:
 
     def __init__(self, data: EvaluationData, config: TrainingConfig, top_n: int, progress: Progress) -> None:
         self._data, self._progress = data, progress
-        self._histories, self._item_filter = MemoryHistoryStore(), data.item_filter()
-        self.engine = Engine(config.history, EngineSettings(publish="every"), top_n)
+        self._histories = MemoryHistoryStore()
+        self.engine = Engine(
+            config.history, EngineSettings(publish="every"), data.lists.model_copy(update={"top_n": top_n})
+        )
         self.learner = learner = Learner(config)
         self.rounds = self.withheld = self._refreshes = 0
         self.index_recalls: list[float] = []
-        self._coming: deque[tuple[float, LoadedModel]] = deque()
+        self._coming: deque[tuple[float, Version]] = deque()
 
         learner.preload(data.items, data.users)
         since = horizon(data.log, data.test_from, config)
@@ -40,10 +41,8 @@ class Replay:
         if not learner.events:
             raise InputFileError(f"no click comes before {format_time(data.test_from)}: pass a later --test-from")
         fit(learner, progress)
-        network = learner.network.snapshot()
-        weights = make_weights(learner, network, validate(learner, network))
-        self._schedule = Schedule(learner, weights, data.test_from)
-        self.engine.switch(LoadedModel("w1-r0", Index(weights, make_refresh(learner), self._item_filter)))
+        self._schedule = Schedule(learner, weights := build_weights(learner), data.test_from)
+        self.engine.model.load(build_version(learner, weights, "w1-r0"))
 
     def results(self) -> Iterator[tuple[list[Event], Result]]:
         """The test window's events, some at a time, with what the engine made of them."""
@@ -61,7 +60,7 @@ class Replay:
                     yield waiting, self._process(waiting)
                     waiting = []
                 while self._coming and self._coming[0][0] <= event.click.time:
-                    self.engine.switch(self._coming.popleft()[1])
+                    self.engine.model.load(self._coming.popleft()[1])
                 waiting.append(event)
             self.learner.observe(events)
             seen_until, done = start + period, done + len(events)
@@ -90,7 +89,6 @@ class Replay:
             self.rounds += 1
             if update.weights.info.index_recall is not None:
                 self.index_recalls.append(update.weights.info.index_recall)
-        weights = update.weights or self._schedule.serving
-        assert weights
-        index = Index(weights, self._schedule.refresh_for(weights), self._item_filter)
-        self._coming.append((now + DELAY, LoadedModel(f"w{self.rounds + 1}-r{self._refreshes}", index)))
+        assert self._schedule.best
+        name = f"w{self.rounds + 1}-r{self._refreshes}"
+        self._coming.append((now + DELAY, build_version(self.learner, self._schedule.best, name)))

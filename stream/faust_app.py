@@ -18,8 +18,8 @@ from faust.transport.drivers import aiokafka as driver
 
 from liverecall.errors import BrokerError
 from liverecall.stream.worker import MAX_BATCH, Worker
-from liverecall.topics.clients import with_timeout
 from liverecall.topics.cluster import connection, forward_topic
+from liverecall.topics.producer import with_timeout
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]

@@ -1,14 +1,16 @@
 """The worker's metrics, counted once a batch, with labels from fixed sets."""
 
 import collections
-from collections.abc import Iterable
+import math
 
 from msgspec import Struct, msgpack
 from prometheus_client import Histogram, Info
 
-from liverecall.engine.engine import Engine, LoadedModel, Result
+from liverecall.engine.engine import Result
+from liverecall.engine.recommender import Recommender
 from liverecall.events.event import Click
 from liverecall.events.history import Outcome
+from liverecall.model.item_table import ItemTable
 from liverecall.monitoring import Monitor
 from liverecall.stream.router import RoutedBatch
 
@@ -45,6 +47,10 @@ class WorkerMetrics(Monitor):
         )
         self._version = Info("liverecall_model", "The version being served.", registry=self.registry)
         self._published = gauge("model_timestamp_seconds", "When each part of it was published.", "part")
+        self._recall = gauge(
+            "index_recall", "The share of exact search's lists that is found under this worker's rules."
+        )
+        self._recall.set(math.nan)
         self.refused = counter("refused_versions", "Model versions that could not be loaded.")
         self.fenced = counter("fenced", "Times that a newer owner of a partition stopped this worker's writes.")
         self.expired = counter("expired_records", "Records removed after a window without writes.")
@@ -56,16 +62,18 @@ class WorkerMetrics(Monitor):
             self._events.labels(outcome)
         self._previous: collections.OrderedDict[str, _Shown] = collections.OrderedDict()
 
-    def serving(self, served: LoadedModel) -> None:
-        self._version.info({"version": served.name})
-        self._published.labels("weights").set(served.index.weights.info.created)
-        self._published.labels("index").set(served.index.created)
+    def serving(self, recommender: Recommender) -> None:
+        version, recall = recommender.version, recommender.index.plan.recall
+        self._version.info({"version": version.name})
+        self._published.labels("weights").set(version.weights.info.created)
+        self._published.labels("index").set(version.refresh.created)
+        self._recall.set(math.nan if recall is None else recall)
 
     def spent(self, seconds: dict[str, float]) -> None:
         for stage, taken in seconds.items():
             self._stages.labels(stage).inc(taken)
 
-    def count(self, batch: RoutedBatch, result: Result, engine: Engine, latency: float) -> None:
+    def count(self, batch: RoutedBatch, result: Result, latency: float) -> None:
         outcomes = {outcome.value: count for outcome, count in collections.Counter(result.outcomes).items()}
         for outcome, count in (outcomes | {"rejected": batch.rejected, "forwarded": batch.forwarded}).items():
             if count:
@@ -73,21 +81,21 @@ class WorkerMetrics(Monitor):
         self.spent(result.seconds)
         for user in result.forgotten:
             self._previous.pop(user, None)
-        if not result.recalls or not engine.encoder or not engine.served:
+        if not result.recalls or not result.recommender:
             return
+        encoder = result.recommender.encoder
         self._lists.inc(len(result.recalls))
         self._latency.observe(latency)
-        self._cache.labels("hit").inc(engine.encoder.hits)
-        self._cache.labels("miss").inc(engine.encoder.misses)
-        engine.encoder.hits = engine.encoder.misses = 0
-        self._count_unknown([event.click for event in result.answered], engine.served)
+        self._cache.labels("hit").inc(encoder.hits)
+        self._cache.labels("miss").inc(encoder.misses)
+        encoder.hits = encoder.misses = 0
+        self._count_unknown([event.click for event in result.answered], result.recommender.index.table)
         self._count_hits(result)
 
-    def _count_unknown(self, clicks: Iterable[Click], served: LoadedModel) -> None:
-        vocabularies = served.index.weights.network.vocabularies
-        rows = [(vocabularies.items.rows.get(click.item, 0), click.attributes) for click in clicks]
-        self._unknown.inc(sum([not row for row, _ in rows]))
-        self._bare.inc(sum([not (carried or vocabularies.attributes[row]) for row, carried in rows]))
+    def _count_unknown(self, clicks: list[Click], table: ItemTable) -> None:
+        known = table.network.vocabularies.items.rows
+        self._unknown.inc(sum([click.item not in known for click in clicks]))
+        self._bare.inc(sum([not (click.attributes or table.catalogue[click.item].attributes) for click in clicks]))
 
     def _count_hits(self, result: Result) -> None:
         """Each pair is scored on the list made at its first click, if that was made and is still remembered."""

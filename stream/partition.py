@@ -7,20 +7,18 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from liverecall.events.history_store import Writes
 from liverecall.events.times import now_ms
-from liverecall.topics.clients import ConsumerRecord, Offsets
 from liverecall.topics.cluster import Topic, forward_topic
-from liverecall.topics.producer import FencedProducer, Message
+from liverecall.topics.local_store import LocalStore
+from liverecall.topics.producer import CLAIM, FencedProducer, Message
+from liverecall.topics.reader import ConsumerRecord, Offsets
 from liverecall.topics.settings import KafkaSettings
-from liverecall.topics.state import State
-
-CLAIM = b"claim"  # the key of the changelog record with which an owner shuts out all earlier ones
 
 
 class Partition:
     """A standby only follows. An owner claims, follows up to its own claim, and then serves."""
 
     def __init__(
-        self, number: int, consumer: AIOKafkaConsumer, state: State, settings: KafkaSettings, changelog: Topic
+        self, number: int, consumer: AIOKafkaConsumer, state: LocalStore, settings: KafkaSettings, changelog: Topic
     ) -> None:
         self.number, self._consumer, self._state, self._settings = number, consumer, state, settings
         self._log, self._log_id = TopicPartition(changelog.name, number), changelog.id

@@ -12,13 +12,11 @@ from liverecall.events import history_store
 from liverecall.events.event import Event
 from liverecall.events.settings import EventSettings
 from liverecall.events.wire import EventDecoder, encode
-from liverecall.topics.clients import ConsumerRecord
 from liverecall.topics.cluster import Topic, forward_topic
 from liverecall.topics.partitioner import partition_of
-from liverecall.topics.producer import Message, MessagesByPartition
+from liverecall.topics.producer import Message, MessagesByPartition, rejection
+from liverecall.topics.reader import ConsumerRecord
 from liverecall.topics.settings import KafkaSettings
-
-_REJECTED_BYTES = 800_000  # of a rejected value; more might not fit the topic and would stop the worker
 
 
 @dataclass
@@ -54,7 +52,7 @@ class Router:
                         events.append(decode(record.value, record.timestamp, partition, record.offset))
                     sources.append(record)
                 except InvalidEventError as error:
-                    batch.outgoing[partition][self._settings.rejected_topic, 0].append(_rejection(record, error))
+                    batch.outgoing[partition][self._settings.rejected_topic, 0].append(rejection(record, error))
                     batch.rejected += 1
         places = partition_of([event.user.encode() for event in events], self._partitions)
         for event, record, partition_number in zip(events, sources, places):
@@ -69,7 +67,7 @@ class Router:
         return batch
 
     def add_lists(self, batch: RoutedBatch, result: Result) -> None:
-        """Add the lists, and the interests if they are published, to the batch's letters."""
+        """Add the lists, and the interests if they are published, to the batch's outgoing messages."""
         self.erase(batch, result.forgotten)
         users = [event.user for event in result.answered]
         self._add(batch, self._settings.recalls_topic, users, map(encode, result.recalls))
@@ -98,11 +96,3 @@ def _origin(record: ConsumerRecord) -> tuple[int, int, int]:
     except (KeyError, ValueError, AttributeError):
         raise InvalidEventError("only workers may write to the forwarding topic") from None
     return time, partition, offset
-
-
-def _rejection(record: ConsumerRecord, error: InvalidEventError) -> Message:
-    about = {"reason": error, "topic": record.topic, "partition": record.partition, "offset": record.offset}
-    if len(record.value or b"") > _REJECTED_BYTES:
-        about["truncated_from"] = len(record.value)
-    headers = [(name, str(value).encode(errors="replace")) for name, value in about.items()]
-    return Message(record.key and record.key[:65_536], record.value and record.value[:_REJECTED_BYTES], headers)

@@ -13,6 +13,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, ProducerFenced, TopicAuthorizationFailedError
 
 from liverecall.engine.engine import Engine
+from liverecall.engine.recommender import Recommender
 from liverecall.engine.settings import EngineSettings
 from liverecall.events import history_store
 from liverecall.events.settings import EventSettings, HistorySettings
@@ -24,10 +25,11 @@ from liverecall.stream.metrics import WorkerMetrics
 from liverecall.stream.partition import Partition
 from liverecall.stream.router import RoutedBatch, Router
 from liverecall.stream.settings import WorkerSettings
+from liverecall.stream.shared_topics import WRITING_PARTITION, SharedTopicWriter
 from liverecall.topics import cluster
-from liverecall.topics.clients import ConsumerRecord
+from liverecall.topics.local_store import LocalStore
+from liverecall.topics.reader import ConsumerRecord
 from liverecall.topics.settings import KafkaSettings
-from liverecall.topics.state import State
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +55,17 @@ class Worker:
     def __init__(self, setup: Setup, metrics: WorkerMetrics) -> None:
         self.setup, self._metrics, kafka = setup, metrics, setup.kafka
         self.changelog = cluster.changelog_topic(kafka)
-        self._state = State(setup.state, setup.worker.state_cache_mb)
+        self._state = LocalStore(setup.state, setup.worker.state_cache_mb)
         public = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic, kafka.recalls_topic, kafka.rejected_topic)
-        names = filter(None, (*public, kafka.interests_topic, self.changelog, cluster.forward_topic(kafka)))
+        private = (self.changelog, cluster.forward_topic(kafka), cluster.catalogue_topic(kafka))
+        names = filter(None, (*public, kafka.fallback_topic, kafka.interests_topic, *private))
         self.topics = cluster.ensure_topics(kafka, names, setup.history.window)
         self._router = Router(kafka, setup.events, self.topics)
-        self._engine = Engine(setup.history, setup.engine, setup.lists.top_n)
+        self._engine = Engine(setup.history, setup.engine, setup.lists)
         store = ModelStore(setup.models)
-        self._loader = Loader(store, self._state, self._engine, setup.lists, kafka, self.topics, metrics)
+        self._loader = Loader(store, self._state, self._engine.model, kafka, self.topics, metrics)
+        self._shared = SharedTopicWriter(kafka, self._engine.model)
+        self._recommender: Recommender | None = None  # the last that was reported
         self._lock = asyncio.Lock()  # a batch and a revocation exclude each other
         self._assignment: set[TopicPartition] | None = None  # a new one, until the loop has taken it up
         self._partitions: dict[int, Partition] = {}
@@ -84,12 +89,12 @@ class Worker:
                 continue
             async with self._lock:
                 self._metrics.heartbeat()
-                self._take_version()
+                self._report_version()
                 if self._assignment is not None:
                     await self._take_assignment()
                 elif generation == self._generation:  # else these were fetched for partitions that have left
                     await self._take(fetched)
-                for partition in self._owned if self._engine.served else ():
+                for partition in self._owned if self._recommender else ():
                     partition.serve_if_restored()
                 if time.monotonic() >= next_checkpoint:
                     await self._checkpoint()
@@ -144,7 +149,7 @@ class Worker:
         for source, records in fetched.items():
             self._partitions[source.partition].hold(writes[source.partition], {source: records[-1].offset + 1})
         result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
-        self._metrics.count(batch, result, self._engine, latency)
+        self._metrics.count(batch, result, latency)
         # Small saves keep each pause short. On a backlog nobody notices pauses, and a user's writes may as well merge.
         if latency < _CHECKPOINT_EVERY:
             await self._save([part for part in self._owned if len(part.unsaved) >= _SAVE_AT])
@@ -158,7 +163,7 @@ class Worker:
         await self._unless_fenced({n: producer.send(batch.outgoing[n]) for n, producer in senders.items() if producer})
 
     async def _save(self, partitions: list[Partition]) -> None:
-        """Each step is a method, so that the fault tests can strike between any two."""
+        """Each step is a method, so that tests can inject a fault between any two."""
         if partitions:
             began = time.perf_counter()
             await self._log(partitions)  # 3. The changelog, which is the truth.
@@ -189,14 +194,17 @@ class Worker:
             elif isinstance(outcome, BaseException):
                 raise outcome
 
-    def _take_version(self) -> None:
+    def _report_version(self) -> None:
         if self._loader.failure:
             raise self._loader.failure
-        if (ready := self._loader.ready) and ready[0] is not self._engine.served:
-            if not self._engine.served or self._engine.served.index.weights is not ready[0].index.weights:
-                log.info("Serving %s", ready[0].name)
-            self._engine.switch(*ready)
-            self._metrics.serving(ready[0])
+        if (new := self._engine.model.recommender) and new is not (old := self._recommender):
+            if not old or old.version.weights is not new.version.weights:
+                log.info("Serving %s", new.version.name)
+                trained = HistorySettings().with_defaults(new.version.weights.info.history or dict(self.setup.history))
+                for name, value in set(trained) - set(self.setup.history):
+                    log.warning("These weights were trained with %s=%s, unlike this worker's setting", name, value)
+            self._recommender = new
+            self._metrics.serving(new)
 
     async def _take_assignment(self) -> None:
         assignment, self._assignment = self._assignment or set(), None
@@ -230,12 +238,18 @@ class Worker:
         if await self._commit(always=bool(unclaimed)):
             await self._claim(unclaimed)
         await self._expire()
+        await self._write_shared_topics()
         metrics, serving = self._metrics, [part for part in self._owned if part.serving]
-        metrics.ready = self._generation > 0 and bool(self._engine.served) and len(serving) == len(self._owned)
+        metrics.ready = self._generation > 0 and bool(self._recommender) and len(serving) == len(self._owned)
         metrics.partitions.set(len(serving))
         metrics.lag.set(sum(part.lag() for part in serving))
         metrics.recovery.set(sum(part.to_restore for part in self._owned))
         metrics.state_bytes.set(sum(map(self._state.measure, ("total-sst-files-size", "size-all-mem-tables"))))
+
+    async def _write_shared_topics(self) -> None:
+        partition, items = self._partitions.get(WRITING_PARTITION), self._loader.items
+        if partition and partition.producer and items:
+            await self._unless_fenced({partition.number: self._shared.write(partition.producer, items)})
 
     async def _commit(self, always: bool = False) -> bool:
         offsets = {source: offset for part in self._owned for source, offset in part.done.items()}

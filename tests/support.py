@@ -2,30 +2,31 @@
 
 import subprocess
 import sys
+from dataclasses import replace
+from itertools import count
 
 import msgspec
 import torch
 
 from liverecall.cli.shop import Shop
-from liverecall.engine.engine import Engine, LoadedModel
+from liverecall.engine.engine import Engine
 from liverecall.engine.settings import EngineSettings
 from liverecall.events.event import Click, Event
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.history_store import MemoryHistoryStore
 from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import Recall
+from liverecall.model.catalogue import Catalogue, from_file
 from liverecall.model.features import FeatureExtractor
-from liverecall.model.item_filter import ItemFilter
-from liverecall.model.search.index import Index
 from liverecall.model.settings import ListSettings, TowerSettings
-from liverecall.model.version import Version
+from liverecall.trainer import checkpoint
 from liverecall.trainer.fit import fit, no_progress, read
 from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.settings import TrainingSettings
-from liverecall.trainer.validation import validate
-from liverecall.trainer.versions import make_refresh, make_weights
+from liverecall.trainer.versions import build_version, build_weights
 
 NOW = 1_700_000_000_000
+_STATEMENT_TIMES = count(2 * NOW)
 SHOP = Shop()
 ITEMS = list(SHOP.attributes)
 
@@ -34,8 +35,8 @@ def click(user, item, seconds=0, **fields):
     return Event(user, Click(NOW + int(seconds * 1000), item, **fields))
 
 
-def shoppers(count, seed=1, days=2):
-    return Shop(seed).events(count, NOW, days)
+def shoppers(users, seed=1, days=2):
+    return Shop(seed).events(users, NOW, days)
 
 
 def small_config(tower="hybrid", history=None, shape=None, **training):
@@ -54,26 +55,33 @@ def learner_of(events, how=None):
     return learner
 
 
-def version_of(learner):
-    learner.optimiser.make_room()
-    network = learner.network.snapshot()
-    learner.changed.clear()
-    return Version("test", make_weights(learner, network, validate(learner, network)), make_refresh(learner))
+def version_of(learner, weights=None):
+    """With the whole catalogue, whatever earlier versions have taken."""
+    version = build_version(learner, weights or build_weights(learner), "test")
+    return replace(version, catalogue=list(learner.items.catalogue.changes(learner.items.catalogue.items)))
+
+
+def says(**updates):
+    """The owner's statements, each later than all before it."""
+    return from_file(updates.items(), next(_STATEMENT_TIMES))
+
+
+def resumed(store, config=None):
+    return checkpoint.load(store, config or small_config(), Catalogue(store.read_catalogue()[0]))
 
 
 class LocalEngine:
     """An engine with its records."""
 
     def __init__(self, version, history=None, lists=None, publish="every", cache_mb=16):
-        lists = lists or ListSettings()
-        self.engine = Engine(
-            history or HistorySettings(), EngineSettings(publish=publish, cache_mb=cache_mb), lists.top_n
-        )
-        self.histories, self.item_filter, self.profiles = MemoryHistoryStore(), ItemFilter(lists), {}
-        self.serve(version)
+        settings = EngineSettings(publish=publish, cache_mb=cache_mb)
+        self.engine = Engine(history or HistorySettings(), settings, lists or ListSettings())
+        self.histories, self.profiles, self.model = MemoryHistoryStore(), {}, self.engine.model
+        self.model.load(version)
 
-    def serve(self, version):
-        self.engine.switch(LoadedModel(version.name, Index(version.weights, version.refresh, self.item_filter)))
+    @property
+    def encoder(self):
+        return self.model.recommender.encoder
 
     def process(self, events):
         result = self.engine.process(
@@ -87,9 +95,11 @@ class LocalEngine:
 
 
 @torch.no_grad()
-def recompute(network, sequence):
-    """The eager tower over a whole stretch: the interests after each click [T, K, d]."""
-    step = network.whole_session(FeatureExtractor(network.vocabularies).extract([sequence])[0])
+def recompute(network, sequence, catalogue=None):
+    """The eager tower over a whole sequence: the interests after each click [T, K, d]."""
+    step = network.whole_session(
+        FeatureExtractor(network.vocabularies, catalogue or Catalogue()).extract([sequence])[0]
+    )
     return network.tower.advance(step).interests.numpy()
 
 

@@ -8,9 +8,7 @@ import pytest
 from liverecall.events.event import Click
 from liverecall.events.history import History
 from liverecall.model.store.model_store import ModelStore
-from liverecall.trainer import checkpoint
-from liverecall.trainer.learner import TrainingConfig
-from tests.support import NOW, LocalEngine, click
+from tests.support import NOW, LocalEngine, click, resumed
 
 SAMPLES = Path(__file__).parent / "formats"
 
@@ -28,4 +26,4 @@ def test_a_model_store_of_format_1_gives_the_list_it_gave():
     recall = LocalEngine(ModelStore(SAMPLES / "models-1").require()).process(events).recalls[-1]
     assert recall.item_ids[:5] == expected["item_ids"]
     assert recall.scores[:5] == pytest.approx(expected["scores"], abs=0.002)
-    assert checkpoint.load(SAMPLES / "models-1", TrainingConfig())[0].events == expected["events"]
+    assert resumed(ModelStore(SAMPLES / "models-1"))[0].events == expected["events"]

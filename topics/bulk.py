@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from aiokafka.errors import KafkaError
 
 from liverecall.errors import BrokerError
-from liverecall.topics.clients import with_timeout
 from liverecall.topics.cluster import ensure_topics
 from liverecall.topics.partitioner import partition_of
-from liverecall.topics.producer import FencedProducer, Message, MessagesByPartition
+from liverecall.topics.producer import FencedProducer, Message, MessagesByPartition, with_timeout
 from liverecall.topics.settings import KafkaSettings
 
 Batches = Iterable[list[tuple[bytes, bytes]]]  # of keys and values

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MAX_RECORD_BYTES = 4 << 20  # above the largest user record that the limits on events allow
 BATCH_BYTES = 900_000  # of what a worker sends at once; under a topic's default limit
 TOMBSTONE_LIFE = DAY
+_AT_LEAST = ("max.message.bytes", "delete.retention.ms")
 _LOGIN_ERRORS = (SaslAuthenticationFailedError, UnsupportedSaslMechanismError)
 
 
@@ -39,6 +40,10 @@ class Topic:
 
 def changelog_topic(settings: KafkaSettings) -> str:
     return f"{settings.app_id}-users-changelog"
+
+
+def catalogue_topic(settings: KafkaSettings) -> str:
+    return f"{settings.app_id}-catalogue"
 
 
 def forward_topic(settings: KafkaSettings) -> str:
@@ -124,10 +129,12 @@ def _bootstrap_failures() -> Iterator[list[Exception]]:
 def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7 * DAY) -> dict[str, Topic]:
     """Create those of these topics that are missing, and check those that exist. `clicks` comes first."""
     compact = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(DAY), "segment.ms": str(DAY // 4)}
-    # Compaction keeps only an item's last change, so it waits until the weights hold the earlier ones.
+    # Compaction keeps only an item's last change, so it leaves a day for the earlier ones to be read. The broker's
+    # clock stamps them, so that no producer's can put one before or after an items file.
     patient = {"min.compaction.lag.ms": str(DAY), "max.compaction.lag.ms": str(2 * DAY)}
+    patient["message.timestamp.type"] = "LogAppendTime"
     private = {"max.message.bytes": str(MAX_RECORD_BYTES), "compression.type": "lz4"}
-    changelog, forward = changelog_topic(settings), forward_topic(settings)
+    changelog, forward, catalogue = changelog_topic(settings), forward_topic(settings), catalogue_topic(settings)
     roles: list[tuple[str | None, dict[str, str]]] = [
         (settings.items_topic, compact | patient),
         (settings.users_topic, compact),
@@ -135,13 +142,14 @@ def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7
         (settings.interests_topic, compact),
         (settings.fallback_topic, compact),
         (changelog, compact | private | {"delete.retention.ms": str(TOMBSTONE_LIFE)}),
+        (catalogue, compact | private),
         (forward, {"cleanup.policy": "delete", "retention.ms": str(window)}),
         (settings.rejected_topic, {"cleanup.policy": "delete"}),
         (settings.clicks_topic, {"cleanup.policy": "delete", "retention.ms": str(min(window + DAY, 365 * DAY))}),
     ]
     if len(configs := dict(roles)) < len(roles):
         raise SettingsError("two topics have the same name")
-    single = (settings.items_topic, settings.fallback_topic, settings.rejected_topic)
+    single = (settings.items_topic, settings.fallback_topic, settings.rejected_topic, catalogue)
     outputs = (settings.recalls_topic, settings.interests_topic, settings.rejected_topic, forward)
     topics: dict[str, Topic] = {}
     with kafka_errors(settings), closing(connect(settings)) as admin:
@@ -156,7 +164,7 @@ def ensure_topics(settings: KafkaSettings, names: Iterable[str], window: int = 7
             if name in (changelog, forward) and topics[name].partitions != partitions:
                 raise repartitioned(settings, partitions, topics[name].partitions)
             if name in existing:
-                _check_config(admin, name, configs[name], name == changelog, name in outputs)
+                _check_config(admin, name, configs[name], name in (changelog, catalogue), name in outputs)
     return topics
 
 
@@ -190,7 +198,7 @@ def _check_config(admin: KafkaAdminClient, name: str, wanted: dict[str, str], ex
     policy, found = wanted["cleanup.policy"], config["cleanup.policy"]
     faults = {"cleanup.policy": found != policy if exactly or policy == "delete" else policy not in found}
     if exactly:
-        faults |= {key: int(config[key]) < int(wanted[key]) for key in ("max.message.bytes", "delete.retention.ms")}
+        faults |= {key: int(config[key]) < int(wanted[key]) for key in wanted.keys() & _AT_LEAST}
     if written:
         wanted = wanted | {"max.message.bytes": str(BATCH_BYTES + 100_000)}
         faults["max.message.bytes"] = int(config["max.message.bytes"]) < int(wanted["max.message.bytes"])

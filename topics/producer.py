@@ -8,14 +8,18 @@ ever opened: there are no commits to wait for and no markers to skip.
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaProducer
 
 from liverecall.events.times import now_ms
 from liverecall.topics.cluster import BATCH_BYTES, MAX_RECORD_BYTES, connection
+from liverecall.topics.reader import ConsumerRecord
 from liverecall.topics.settings import KafkaSettings
+
+CLAIM = b"claim"  # the key of the record with which an owner shuts out all earlier ones
+_REJECTED_BYTES = 800_000  # of a rejected value; more might not fit the topic and would stop the worker
 
 
 class Message(NamedTuple):
@@ -65,3 +69,17 @@ class FencedProducer:
                 batch = self._producer.create_batch()
         if messages:
             yield batch
+
+
+async def with_timeout(stopping: Coroutine[Any, Any, None]) -> None:
+    """Stop an aiokafka client, without waiting for a broker that has gone."""
+    await asyncio.wait([asyncio.create_task(stopping)], timeout=5)
+
+
+def rejection(record: ConsumerRecord, reason: object) -> Message:
+    """An unreadable record, for the rejected topic."""
+    about = {"reason": reason, "topic": record.topic, "partition": record.partition, "offset": record.offset}
+    if len(record.value or b"") > _REJECTED_BYTES:
+        about["truncated_from"] = len(record.value)
+    headers = [(name, str(value).encode(errors="replace")) for name, value in about.items()]
+    return Message(record.key and record.key[:65_536], record.value and record.value[:_REJECTED_BYTES], headers)

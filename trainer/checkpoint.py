@@ -2,111 +2,91 @@
 
 import shutil
 from pathlib import Path
+from typing import Any, Protocol
 
 import msgspec
+import numpy as np
 import torch
 from msgspec import Struct
 
-from liverecall.model.store import files
-from liverecall.topics.clients import Offsets
-from liverecall.trainer.clock import Clock
-from liverecall.trainer.examples import TrainingSequence, examples_in
+from liverecall.model.catalogue import Catalogue
+from liverecall.model.store import files, serialisation
+from liverecall.model.store.model_store import ModelStore
+from liverecall.topics.reader import Offsets
 from liverecall.trainer.learner import Learner, TrainingConfig
+from liverecall.trainer.state import State
 
-_POPULARITY = ("counts", "totals", "evidence")
 
-
-class Reading(Struct):
-    bookmarks: dict[str, Offsets] = {}  # by topic
+class ReadPosition(Struct):
+    offsets: dict[str, Offsets] = {}  # by topic
     skip_until: int = -1  # `train` took in the clicks up to this event time from files
 
 
-class _Facts(Struct, rename={"sequences": "lessons", "window_began": "moment_began"}):
-    reading: Reading
-    records: dict[bytes, tuple[int, bytes]]
-    profiles: dict[str, str]
-    sequences: list[TrainingSequence]
-    validation: list[TrainingSequence]
-    share: float
-    visits: list[int]
-    awaited: dict[str, str]
-    listed: set[str]
-    events: int
-    learned_until: int
-    trained_until: int
-    window_began: int
-    clock: Clock
-    counted_until: int
-    origin: int
+class _Part(Protocol):
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
 
 
-def save(store: Path, learner: Learner, reading: Reading) -> None:
-    """Only between rounds: moments that have ended but are not yet learned are not saved."""
+def save(store: ModelStore, learner: Learner, position: ReadPosition) -> None:
+    """Only between rounds: windows that have closed but are not yet learned are not saved."""
     assert not learner.windows
-    optimiser, collector, popularity = learner.optimiser, learner.collector, learner.popularity
-    optimiser.make_room()
-    tensors = {f"popularity.{name}": torch.from_numpy(getattr(popularity, name)) for name in _POPULARITY}
-    tensors |= {"item_squares": optimiser.item_squares.cpu(), "token_squares": optimiser.token_squares.cpu()}
-    for number, state in optimiser.adam.state_dict()["state"].items():
-        tensors |= {f"adam.{number}.{name}": tensor.cpu() for name, tensor in state.items()}
-    facts = _Facts(
-        reading,
-        collector.histories.records,
-        collector.profiles,
-        collector.sequences,
-        collector.validation,
-        collector.share,
-        collector.visits,
-        learner.awaited,
-        learner.listed,
-        learner.events,
-        learner.learned_until,
-        learner.trained_until,
-        learner.window_began,
-        learner.clock,
-        popularity.clock,
-        popularity.origin,
-    )
-    contents = files.dump_network(learner.network.snapshot(), tensors) | {
-        "facts.msgpack": msgspec.msgpack.encode(facts)
-    }
+    store.catalogue.append(learner.items.take_changes(), learner.items.catalogue)  # its clicks are not read again
+    state = {f"{name}.{key}": held for name, part in _parts(learner).items() for key, held in part.state_dict().items()}
+    tensors = {key: torch.from_numpy(held) for key, held in state.items() if isinstance(held, np.ndarray)}
+    plain = {key: held for key, held in state.items() if key not in tensors} | {"position": position}
+    contents = serialisation.dump_network(learner.network.snapshot(), tensors)
     older = _checkpoints(store)
-    folder = store / "checkpoints" / f"{int(older[-1].name) + 1 if older else 1:09}"
-    files.write_folder(folder, contents, {"settings": learner.network.settings.model_dump()})
+    folder = store.folder / "checkpoints" / f"{int(older[-1].name) + 1 if older else 1:09}"
+    about = {"settings": learner.network.settings.model_dump()}
+    files.write_folder(folder, contents | {"state.msgpack": msgspec.msgpack.encode(plain)}, about)
     for stale in older:
         shutil.rmtree(stale)
 
 
-def load(store: Path, config: TrainingConfig) -> tuple[Learner, Reading] | None:
-    """The tower is the checkpoint's, whatever the recipe says."""
+def load(store: ModelStore, config: TrainingConfig, catalogue: Catalogue) -> tuple[Learner, ReadPosition] | None:
+    """The tower is the checkpoint's, whatever the config says."""
     if not (folders := _checkpoints(store)):
         return None
     contents, manifest = files.read_folder(folders[-1])
     with files.reading(folders[-1]):
-        network, tensors = files.load_network(contents, manifest.about["settings"])
-        facts = msgspec.msgpack.decode(contents["facts.msgpack"], type=_Facts)
-    learner = Learner(config, network)
-    optimiser, collector, popularity = learner.optimiser, learner.collector, learner.popularity
-    for name in _POPULARITY:
-        setattr(popularity, name, tensors[f"popularity.{name}"].numpy().copy())
-    optimiser.item_squares.copy_(tensors["item_squares"])
-    optimiser.token_squares.copy_(tensors["token_squares"])
-    adam = optimiser.adam.state_dict()
-    for key, tensor in tensors.items():
-        if key.startswith("adam."):
-            _, number, name = key.split(".")
-            adam["state"].setdefault(int(number), {})[name] = tensor
-    optimiser.adam.load_state_dict(adam)
-    collector.histories.records, collector.profiles = facts.records, facts.profiles
-    collector.sequences, collector.validation = facts.sequences, facts.validation
-    collector.size = examples_in(facts.sequences)
-    collector.share, collector.visits = facts.share, facts.visits
-    learner.awaited, learner.listed, learner.events = facts.awaited, facts.listed, facts.events
-    learner.learned_until, learner.trained_until = facts.learned_until, facts.trained_until
-    learner.window_began, learner.clock = facts.window_began, facts.clock
-    popularity.clock, popularity.origin = facts.counted_until, facts.origin
-    return learner, facts.reading
+        network, tensors = serialisation.load_network(contents, manifest.about["settings"])
+        state: State = {key: tensor.numpy().copy() for key, tensor in tensors.items() if not key.endswith("_table")}
+        if manifest.format == 1:
+            state = _from_format_1(state, msgspec.msgpack.decode(contents["facts.msgpack"]))
+        else:
+            state |= msgspec.msgpack.decode(contents["state.msgpack"])
+        learner = Learner(config, network, catalogue)
+        for name, part in _parts(learner).items():
+            prefix = f"{name}."
+            part.load_state_dict(
+                {key.removeprefix(prefix): held for key, held in state.items() if key.startswith(prefix)}
+            )
+        return learner, msgspec.convert(state["position"], ReadPosition)
 
 
-def _checkpoints(store: Path) -> list[Path]:
-    return sorted((store / "checkpoints").glob("[0-9]*"))
+def _parts(learner: Learner) -> dict[str, _Part]:
+    return {"learner": learner} | {
+        name: getattr(learner, name) for name in ("optimiser", "collector", "popularity", "clock")
+    }
+
+
+def _from_format_1(arrays: State, facts: dict[str, Any]) -> State:
+    state = {key if key.startswith("popularity.") else f"optimiser.{key}": array for key, array in arrays.items()}
+    clock, reading = facts["clock"], facts["reading"]
+    return state | {
+        **{f"learner.{key}": facts[key] for key in ("events", "learned_until", "trained_until")},
+        **{f"collector.{key}": facts[key] for key in ("records", "profiles", "validation", "share", "visits")},
+        "learner.window_began": facts["moment_began"],
+        "collector.sequences": facts["lessons"],
+        "popularity.clock": facts["counted_until"],
+        "popularity.origin": facts["origin"],
+        "clock.now": clock["now"],
+        "clock.latest_times": clock["votes"],
+        "clock.behind": clock["behind"],
+        "position": {"offsets": reading["bookmarks"], "skip_until": reading["skip_until"]},
+    }
+
+
+def _checkpoints(store: ModelStore) -> list[Path]:
+    return sorted((store.folder / "checkpoints").glob("[0-9]*"))

@@ -3,23 +3,30 @@
 from collections.abc import Sequence
 from statistics import median_high
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from liverecall.events.event import Event
 from liverecall.events.wire import MAX_AHEAD
 from liverecall.settings import MINUTE
+from liverecall.trainer.state import State
 
 _RECENT_USERS, _LEAST_USERS = 41, 5
 _REWIND_AFTER = 500  # events in a row that are well behind
 
 
-class Clock(Struct, rename={"latest_times": "votes"}):
-    """The median of the newest times of the users who were heard from last."""
+class Clock(Struct):
+    """The median of the newest times of the users who were active last."""
 
-    now: int = 0  # 0 until enough users have been heard
+    now: int = 0  # 0 until enough users have clicked
     latest_times: dict[int, int] = {}  # by a hash of the user, the newest last
     behind: int = 0
+
+    def state_dict(self) -> State:
+        return structs.asdict(self)
+
+    def load_state_dict(self, state: State) -> None:
+        self.now, self.latest_times, self.behind = state["now"], state["latest_times"], state["behind"]
 
     def observe(self, events: Sequence[Event]) -> None:
         """`events` come in the order of arrival. Only lasting evidence turns the clock back, and never far."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
@@ -11,13 +12,14 @@ from liverecall.events.event import Click, Event
 from liverecall.events.history import UNCHANGED, History, HistoryPolicy, Outcome
 from liverecall.model.features import UserSequence
 from liverecall.trainer.settings import TrainingSettings
+from liverecall.trainer.state import State
 
 VALIDATION_EXAMPLES = 1200
 _PROFILES_PER_HISTORY = 10  # profiles are small, and idle users have them too
 
 
 class TrainingSequence(Struct, array_like=True):
-    """A stretch whose clicks from `first` on are each to be predicted from those before."""
+    """A user's sequence whose clicks from `first` on are each to be predicted from those before."""
 
     user: str
     sequence: UserSequence
@@ -26,6 +28,15 @@ class TrainingSequence(Struct, array_like=True):
     @property
     def size(self) -> int:
         return len(self.sequence.session) - self.first
+
+
+class _Saved(Struct):
+    records: dict[bytes, tuple[int, bytes]]
+    profiles: dict[str, Attributes]
+    sequences: list[TrainingSequence]
+    validation: list[TrainingSequence]
+    share: float
+    visits: list[int]
 
 
 def sample_rank(key: bytes) -> float:
@@ -41,11 +52,11 @@ class ExampleCollector:
         self.share = 1.0  # of users whose histories are held
         self.sequences: list[TrainingSequence] = []
         self.validation: list[TrainingSequence] = []
-        self.size = 0  # examples in `lessons`
+        self.size = 0  # examples in `sequences`
         self.visits = [0, 0]  # clicks that continued a visit, and clicks that began a further one
         self._open: dict[str, TrainingSequence] = {}
 
-    def observe(self, events: Sequence[Event], now: int, learned_until: int) -> tuple[list[Click], list[Click]]:
+    def observe(self, events: Sequence[Event], now: int, learned_until: int) -> tuple[list[Event], list[Click]]:
         """The clicks that are new, and those of them that count toward popularity."""
         policy, fresh, distinct = self._policy, [], []
         ranks = {event.user: sample_rank(history_store.user_key(event.user)) for event in events}
@@ -54,11 +65,11 @@ class ExampleCollector:
         )
         for event in events:
             click, history = event.click, histories.get(event.user)
-            if history is None:  # outside the sample, where a resend or a bot would go unnoticed: no vote
+            if history is None:  # outside the sample, where a resend or a bot would go unnoticed: not counted
                 if policy.counts(click.type):
-                    fresh.append(click)
+                    fresh.append(event)
                 continue
-            # A user's repeats are one vote, so that nobody makes an item popular alone.
+            # A user's repeats count once, so that nobody makes an item popular alone.
             repeat = click.item in [held.item for held in history.clicks]
             entry = self._open.pop(event.user, None) or self._start_sequence(event.user, history)
             previous = history.clicks[-1] if history.clicks else None
@@ -69,7 +80,7 @@ class ExampleCollector:
                 if entry.size > 0:
                     self._open[event.user] = entry
             else:
-                fresh.append(click)
+                fresh.append(event)
                 if not repeat:
                     distinct.append(click)
                 if previous and outcome is not Outcome.LATE and click.time > learned_until:
@@ -80,6 +91,16 @@ class ExampleCollector:
             self.histories.write(history_store.save(user, history), now)
         self._bound(now)
         return fresh, distinct
+
+    def state_dict(self) -> State:
+        return msgspec.structs.asdict(
+            _Saved(self.histories.records, self.profiles, self.sequences, self.validation, self.share, self.visits)
+        )
+
+    def load_state_dict(self, state: State) -> None:
+        saved = msgspec.structs.astuple(msgspec.convert(state, _Saved))
+        self.histories.records, self.profiles, self.sequences, self.validation, self.share, self.visits = saved
+        self.size = examples_in(self.sequences)
 
     def set_profile(self, user: str, profile: Attributes) -> None:
         if profile and sample_rank(history_store.user_key(user)) < self.share:

@@ -57,7 +57,7 @@ def fit(
     validation_score: Callable[[Learner], float] = held_out_score,
     last_lr_scale: float = ONLINE_LR_SCALE,
 ) -> int:
-    """Learn the waiting examples, oldest moment first, and keep the pass that `judge` likes best. Its number."""
+    """Learn the waiting examples, oldest first, and keep the pass with the best `validation_score`. Its number."""
     learner.close_window()
     training, examples = learner.config.training, learner.examples
     total, done = max(min(training.epochs * examples, training.budget), examples, 1), 0

@@ -8,27 +8,30 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from liverecall.events.attributes import Attributes, overlay
 from liverecall.events.event import Click, Event
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.history import HistoryPolicy
-from liverecall.events.item_update import ItemUpdate
 from liverecall.events.settings import HistorySettings
 from liverecall.events.times import LAST_TIME
+from liverecall.model.catalogue import Catalogue, from_file
+from liverecall.model.features import FeatureExtractor
 from liverecall.model.network import Network
 from liverecall.model.settings import TowerSettings
 from liverecall.model.version import Weights
-from liverecall.model.vocabulary import ITEM, TYPE, USER, Ints
+from liverecall.model.vocabulary import TYPE, USER, Ints
 from liverecall.settings import DAY
 from liverecall.trainer.clock import Clock
 from liverecall.trainer.examples import ExampleCollector
+from liverecall.trainer.items import ItemRegistry
 from liverecall.trainer.optimiser import SETTLED, Optimiser
 from liverecall.trainer.popularity import Doubles, Popularity
 from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
+from liverecall.trainer.state import State
 from liverecall.trainer.window import TrainingWindow
 
-_TRAFFIC_DRAWS = 16_384  # how finely a moment remembers its traffic
+_TRAFFIC_DRAWS = 16_384  # how finely a window remembers its traffic
 _LARGEST_WINDOW = 1_000_000
+_SAVED = ("events", "learned_until", "trained_until", "window_began")
 
 
 @dataclass(frozen=True)
@@ -42,21 +45,21 @@ class TrainingConfig:
 
 
 class Learner:
-    def __init__(self, config: TrainingConfig, network: Network | None = None) -> None:
+    def __init__(
+        self, config: TrainingConfig, network: Network | None = None, catalogue: Catalogue | None = None
+    ) -> None:
         self.config = config
         torch.manual_seed(config.training.seed)
         self.random = np.random.default_rng(config.training.seed)
         self.network = network or Network.empty(config.tower)
         self.vocabularies = self.network.vocabularies
+        self.items = ItemRegistry(self.vocabularies, catalogue or Catalogue(), config.training)
         self.optimiser = self._optimiser_for(self.network)
         self.clock, self.popularity = Clock(), Popularity()
         self.policy = HistoryPolicy(config.history)
         self.collector = ExampleCollector(self.policy, config.training)
         self.windows: deque[TrainingWindow] = deque()
-        self.awaited: dict[str, Attributes] = {}  # attributes of items that enter at their first click, or are off
-        self.listed: set[str] = set()  # items that their owner described, which stay while they are available
-        self.changed: dict[str, None] = {}  # items that are new or newly described, oldest first
-        self.events = self.descriptions = 0  # how many were taken in
+        self.events = 0  # clicks taken in
         self.learned_until = -1  # clicks up to this time were learned by the weights that training began from
         self.trained_until = -1  # the time of the newest click, wild ones aside
         self.window_began = 0
@@ -70,31 +73,20 @@ class Learner:
         self.optimiser.item_squares += SETTLED
         self.optimiser.token_squares += SETTLED
 
-    def describe(self, item: str, change: ItemUpdate) -> None:
-        """Add, change or remove an item. One that is switched off is awaited, so that it returns with all it had."""
-        vocabularies, row = self.vocabularies, self.vocabularies.items.rows.get(item, 0)
-        available, awaited = vocabularies.available(item, change), self.awaited.pop(item, "")
-        attributes = change.applied_to(vocabularies.attributes[row] if row else awaited)
-        self.descriptions += 1
-        self.listed.discard(item)
-        vocabularies.unavailable.discard(item)
-        if available and (row := self._admit(item)):
-            self.listed.add(item)
-        elif not change.removed:
-            self.awaited[item] = attributes
-        if not available and (row or not change.removed):
-            vocabularies.unavailable.add(item)
-        if row:
-            self._set_attributes(row, attributes)
-
     def preload(self, items: Descriptions, users: Descriptions) -> None:
-        """Take attributes from files. Their items enter the catalogue when they are first clicked."""
-        self.awaited.update(items.attributes)
-        self.vocabularies.unavailable |= items.unavailable
+        """Take attributes from files. Their items get rows when they are first clicked."""
+        self.items.merge(from_file(items.updates(), items.read_at), admit=False)
         self.collector.profiles.update(users.attributes)
 
+    def state_dict(self) -> State:
+        return {name: getattr(self, name) for name in _SAVED}
+
+    def load_state_dict(self, state: State) -> None:
+        for name in _SAVED:
+            setattr(self, name, state[name])
+
     def observe(self, events: Sequence[Event]) -> None:
-        """Take in events. A moment ends once it has enough examples and popularity has moved on."""
+        """Take in events. A window closes once it has enough examples and popularity has moved on."""
         schedule = self.config.schedule
         self.clock.observe(events)
         if self.clock.now < self.popularity.clock:
@@ -111,16 +103,12 @@ class Learner:
             now = min(self.clock.now, part[-1].click.time) or began
             self.count(*self.collector.observe(part, now, self.learned_until))
 
-    def count(self, fresh: list[Click], distinct: list[Click]) -> None:
-        """Let new clicks grow the vocabularies, and votes the popularity."""
+    def count(self, events: list[Event], distinct: list[Click]) -> None:
+        """Let new clicks grow the vocabularies, and those that are no user's repeats the popularity."""
         vocabularies, capacity = self.vocabularies, self.config.training.max_tokens
+        fresh = [event.click for event in events]
         self.events += len(fresh)
-        for item, carried in dict.fromkeys((click.item, click.attributes) for click in fresh):
-            if (row := vocabularies.items.rows.get(item) or self._admit(item)) and carried:
-                stored = vocabularies.attributes[row]
-                # An owner's description outranks what a click carried.
-                merged = overlay(carried, stored) if item in self.listed else overlay(stored, carried)
-                self._set_attributes(row, merged)
+        self.items.observe(events)
         for kind, profile in dict.fromkeys((click.type, click.profile) for click in fresh):
             vocabularies.add_tokens(TYPE, kind, capacity)
             vocabularies.add_tokens(USER, profile, capacity)
@@ -142,6 +130,13 @@ class Learner:
         """How many wait to be learned."""
         return self.collector.size + sum(window.size for window in self.windows)
 
+    def snapshot(self) -> Network:
+        self.optimiser.make_room()
+        return self.network.snapshot()
+
+    def features(self, network: Network) -> FeatureExtractor:
+        return FeatureExtractor(network.vocabularies, self.items.catalogue)
+
     def close_window(self) -> None:
         if not (sequences := self.collector.take()):
             return
@@ -156,7 +151,9 @@ class Learner:
             for click in entry.sequence.session[entry.first :]:
                 if click.item not in traffic:
                     traffic[click.item] = shares[vocabularies.items.rows.get(click.item, 0)] or 1 / _TRAFFIC_DRAWS
-        self.windows.append(TrainingWindow(vocabularies, sequences, list(traffic), np.array(list(traffic.values()))))
+        self.windows.append(
+            TrainingWindow(self.features(self.network), sequences, list(traffic), np.array(list(traffic.values())))
+        )
         surplus = self.examples - training.budget
         while len(self.windows) > 1 and surplus > 0:
             surplus -= self.windows.popleft().size
@@ -164,7 +161,7 @@ class Learner:
     def train_epoch(
         self, windows: Iterable[TrainingWindow], lr_scale: Callable[[int], float], dropout: float = 0.0
     ) -> None:
-        """One pass, at these shares of the rates and of the dropout. `pace` is told each batch's size."""
+        """One pass, at these shares of the rates and of the dropout. `lr_scale` is told each batch's size."""
         training = self.config.training
         options = (training.batch_size, training.negatives, training.next_items, self.policy)
         self.optimiser.make_room()
@@ -193,17 +190,10 @@ class Learner:
         vocabularies, training = self.vocabularies, self.config.training
         self.optimiser.make_room()
         demand = self.popularity.lasting(len(vocabularies.items))
-        demand[vocabularies.items.find(self.listed)] += 1
+        demand[self.items.offered()] += 1
         demand[vocabularies.items.vacant] = np.inf
         rows = _least(demand, len(vocabularies.items.rows), training.max_items, idle=0.01)
-        for row in rows.tolist():
-            item = vocabularies.items.names[row]
-            self.listed.discard(item)
-            self.changed.pop(item, None)
-            if item not in self.awaited:
-                vocabularies.unavailable.discard(item)
-            vocabularies.set_attributes(row, "")
-        vocabularies.items.retire(rows.tolist())
+        self.items.retire(rows)
         self.popularity.retire(rows)
         self.network.item_table[rows] = self.optimiser.item_squares[rows] = 0
 
@@ -222,22 +212,6 @@ class Learner:
     def _past_period(self, time: int) -> bool:
         period = self.config.schedule.retrain_every
         return time // period > self.window_began // period
-
-    def _admit(self, item: str) -> int:
-        if known := self.vocabularies.items.rows.get(item):
-            return known
-        if row := self.vocabularies.add_item(item, self.config.training.max_items):
-            self.changed[item] = None
-            self._set_attributes(row, self.awaited.get(item, ""))
-            if item not in self.vocabularies.unavailable:
-                self.awaited.pop(item, None)
-        return row
-
-    def _set_attributes(self, row: int, attributes: Attributes) -> None:
-        if attributes != self.vocabularies.attributes[row]:
-            self.vocabularies.add_tokens(ITEM, attributes, self.config.training.max_tokens)
-            self.vocabularies.set_attributes(row, attributes)
-            self.changed[self.vocabularies.items.names[row]] = None
 
     def _optimiser_for(self, network: Network) -> Optimiser:
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from liverecall.model.network import Network
 from liverecall.trainer import loss
 from liverecall.trainer.settings import TrainingSettings
+from liverecall.trainer.state import State
 from liverecall.trainer.window import TrainingBatch
 
 _PRIOR = 15.0  # as if each row had met this much gradient already, so that one click moves it only a little
@@ -35,8 +36,26 @@ class Optimiser:
             network.token_table = pad(network.token_table, [0, 0, 0, missing])
             self.token_squares = pad(self.token_squares, [0, missing])
 
+    def state_dict(self) -> State:
+        self.make_room()
+        tensors = {"item_squares": self.item_squares, "token_squares": self.token_squares}
+        for number, moments in self.adam.state_dict()["state"].items():
+            tensors |= {f"adam.{number}.{name}": tensor for name, tensor in moments.items()}
+        return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.item_squares, self.token_squares = (
+            self.network.tensor(state[f"{kind}_squares"]) for kind in ("item", "token")
+        )
+        adam = self.adam.state_dict()
+        for key, array in state.items():
+            if key.startswith("adam."):
+                _, number, name = key.split(".")
+                adam["state"].setdefault(int(number), {})[name] = torch.from_numpy(array)
+        self.adam.load_state_dict(adam)
+
     def step(self, batch: TrainingBatch, lr_scale: float) -> None:
-        """Learn from a batch at `pace` times the rates."""
+        """Learn from a batch at `lr_scale` times the rates."""
         network = self.network
         embedded = network.embed(batch.features, batch.clicks, batch.profiles)
         parts, profile_parts = embedded.parts.requires_grad_(), embedded.profile_parts.requires_grad_()
@@ -51,7 +70,7 @@ class Optimiser:
 
         assert parts.grad is not None
         for_profiles = torch.zeros_like(profile_parts) if profile_parts.grad is None else profile_parts.grad
-        rate = self._settings.embedding_rate * lr_scale**0.5  # new items have to be learned at any pace
+        rate = self._settings.embedding_rate * lr_scale**0.5  # new items have to be learned at any rate
         _adagrad(network.item_table, self.item_squares, embedded.names[:, 0], parts.grad[:, 0], rate)
         tokens = torch.cat([embedded.names[:, 1:].flatten(), embedded.profile_names.flatten()])
         for_tokens = torch.cat([parts.grad[:, 1:].flatten(0, 1), for_profiles.flatten(0, 1)])

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from liverecall.model.vocabulary import Ints, grown
 from liverecall.settings import MINUTE
+from liverecall.trainer.state import State
 
 HALF_LIVES = 1.25 * MINUTE * 4.0 ** np.arange(9)  # from 75 seconds to 57 days
 _MEMORY = 20_000  # clicks over which the mixture's weights are averaged
@@ -36,6 +37,12 @@ class Popularity:
         """The mixture's median half-life, in milliseconds."""
         cumulative = np.cumsum(self.weights[:-1])
         return float(HALF_LIVES[np.searchsorted(cumulative, cumulative[-1] / 2)])
+
+    def state_dict(self) -> State:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: State) -> None:
+        vars(self).update(state)
 
     def add(self, rows: Ints, times: Ints, items: int) -> None:
         """Count clicks, none of them later than the present, in a catalogue that holds `items`."""

@@ -5,16 +5,16 @@ import math
 import time
 from dataclasses import dataclass
 
-from liverecall.model.version import Refresh, Weights
+from liverecall.model.version import Weights
 from liverecall.settings import HOUR
 from liverecall.trainer.fit import ONLINE_LR_SCALE
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.validation import validate
-from liverecall.trainer.versions import make_refresh, make_weights
+from liverecall.trainer.versions import build_weights
 
 log = logging.getLogger(__name__)
 
-_FAST = 2 * HOUR  # a half-life of popularity up to which rounds learn at their full pace
+_FAST = 2 * HOUR  # a half-life of popularity up to which rounds learn at their full rate
 _LEAST_URGENCY = 0.16
 
 
@@ -28,35 +28,17 @@ class Update:
 
 
 class Schedule:
-    def __init__(self, learner: Learner, serving: Weights | None, now: int) -> None:
+    def __init__(self, learner: Learner, weights: Weights | None, now: int) -> None:
         self.learner, self._settings = learner, learner.config.schedule
-        self.serving: Weights | None = None
-        self._best = serving  # the newest weights that passed, which a rollback may keep from serving
+        self.best = weights  # the newest weights that passed, which a rollback may keep from serving
         self._next_refresh = now
         self._next_round = _next_multiple(now, self._settings.retrain_every)
         self._published = (-1, -1)
-        if serving:
-            self._serve(serving)
-
-    def refresh_for(self, serving: Weights) -> Refresh:
-        """A refresh that carries whatever items these weights lack."""
-        if serving is not self.serving:
-            self._serve(serving)
-        return make_refresh(self.learner)
-
-    def _serve(self, weights: Weights) -> None:
-        self.serving = weights
-        mine, theirs = self.learner.vocabularies, weights.network.vocabularies
-        self.learner.changed = {
-            item: None
-            for item, row in mine.items.rows.items()
-            if item not in theirs.items.rows or theirs.attributes[theirs.items.rows[item]] != mine.attributes[row]
-        }
 
     def due(self) -> float:
         """The next time at which `tick` has something to do, if no more events come."""
         learner = self.learner
-        if self._published != (learner.events, learner.descriptions) and learner.vocabularies.items.rows:
+        if self._published != (learner.events, learner.items.changes) and learner.vocabularies.items.rows:
             return self._next_refresh
         enough = learner.examples >= self._settings.min_examples
         return max(self._next_round, self._next_refresh) if enough else math.inf
@@ -68,11 +50,11 @@ class Schedule:
         self._next_refresh = _next_multiple(now, self._settings.refresh_index_every)
         weights = withheld = seconds = None
         # The first weights come at once, trained or not: popularity alone already makes a list.
-        if not self._best or (now >= self._next_round and learner.examples >= self._settings.min_examples):
+        if not self.best or (now >= self._next_round and learner.examples >= self._settings.min_examples):
             self._next_round, began = _next_multiple(now, self._settings.retrain_every), time.perf_counter()
             weights, withheld = self._round()
             seconds = time.perf_counter() - began
-        self._published = (learner.events, learner.descriptions)
+        self._published = (learner.events, learner.items.changes)
         return Update(weights, withheld, seconds)
 
     def _round(self) -> tuple[Weights | None, str | None]:
@@ -89,17 +71,17 @@ class Schedule:
         learner.retire()
         if not learner.vocabularies.items.rows:
             return None, None
-        network = learner.network.snapshot()
+        network = learner.snapshot()
         if not network.finite():
-            if self._best:
-                learner.revert(self._best.network)
+            if self.best:
+                learner.revert(self.best.network)
             return None, _withhold("not_finite", "they are not finite, so training goes on from the last good ones")
         validation = validate(learner, network)
-        if self._best and validation.clearly_worse_than(rival := validate(learner, self._best.network)):
+        if self.best and validation.clearly_worse_than(rival := validate(learner, self.best.network)):
             losses = f"{validation.losses.mean():.3f} against {rival.losses.mean():.3f}"
             return None, _withhold("worse", f"their loss on held-out users is {losses}")
-        self._best = make_weights(learner, network, validation)
-        return self._best, None
+        self.best = build_weights(learner, (network, validation))
+        return self.best, None
 
 
 def _withhold(reason: str, explanation: str) -> str:

@@ -1,27 +1,28 @@
 """`liverecall trainer`: the topics into a learner, and the schedule on the wall clock."""
 
 import logging
+import math
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 
-from liverecall.engine.engine import LoadedModel, fallback
 from liverecall.errors import InvalidEventError, ModelStoreError
 from liverecall.events.event import FORGET
 from liverecall.events.settings import EventSettings
 from liverecall.events.times import now_ms
-from liverecall.events.wire import EventDecoder, encode
-from liverecall.model.item_filter import ItemFilter
-from liverecall.model.search.index import Index
+from liverecall.events.wire import EventDecoder
+from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
-from liverecall.model.version import Weights
 from liverecall.monitoring import Monitor
-from liverecall.topics import clients, cluster
-from liverecall.topics.clients import ConsumerRecord, TopicReader, descriptions
+from liverecall.topics import cluster
+from liverecall.topics.catalogue import CatalogueReader
+from liverecall.topics.reader import ConsumerRecord, TopicReader, profiles
 from liverecall.topics.settings import KafkaSettings
 from liverecall.trainer import checkpoint
 from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.schedule import Schedule, Update
+from liverecall.trainer.versions import publish, serving_weights
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class TrainerMetrics(Monitor):
         self.items = self.gauge("trainer_catalogue_items", "Items in the catalogue.")
         self.half_life = self.gauge("trainer_half_life_seconds", "The median half-life of popularity.")
         self.withheld = self.counter("trainer_withheld", "Weights that were not published.", "reason")
+        self.recall.set(math.nan)  # until there is a round
         for reason in ("worse", "not_finite"):
             self.withheld.labels(reason)
 
@@ -66,54 +68,61 @@ class Trainer:
         metrics: TrainerMetrics,
     ) -> None:
         self._store, self._config, self._kafka, self._metrics = store, config, kafka, metrics
-        self._decoder, self._item_filter, self._top_n = EventDecoder(events), ItemFilter(lists), lists.top_n
+        self._decoder, self._lists = EventDecoder(events), lists
         self.stopping = threading.Event()
 
     def run(self) -> None:
         kafka, window = self._kafka, self._config.history.window
         with self._store.training(), cluster.kafka_errors(kafka), ExitStack() as stack:
             self._resume()
-            names = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic, kafka.fallback_topic)
-            topics, marks = cluster.ensure_topics(kafka, names, window), self._reading.bookmarks
+            names = (kafka.clicks_topic, kafka.items_topic, kafka.users_topic, cluster.catalogue_topic(kafka))
+            topics, marks = cluster.ensure_topics(kafka, names, window), self._position.offsets
 
             def follow(name: str, since: int = 0) -> TopicReader:
                 return stack.enter_context(closing(TopicReader(kafka, topics[name], marks.get(name), since)))
 
             clicks = follow(kafka.clicks_topic, since=max(now_ms() - window, 0))
-            items, users = follow(kafka.items_topic), follow(kafka.users_topic)
-            # Items are read from their start each time, since the shelf is not saved.
-            self._reading.bookmarks = {kafka.clicks_topic: clicks.offsets, kafka.users_topic: users.offsets}
-            self._sender = stack.enter_context(closing(clients.producer(kafka)))
-            self._describe(list(items.backlog()), list(users.backlog()))
+            users, registry = follow(kafka.users_topic), self._learner.items
+            self._position.offsets = {kafka.clicks_topic: clicks.offsets, kafka.users_topic: users.offsets}
+            items = stack.enter_context(closing(CatalogueReader(kafka, topics, registry.catalogue, registry.merge)))
+            items.catch_up()
+            registry.admit_described(registry.catalogue.items)
+            self._set_profiles(users.backlog())
             log.info("Training on %s, with %s clicks taken in so far", kafka.clicks_topic, f"{self._learner.events:,}")
             self._metrics.ready, next_save = True, now_ms() + self._config.schedule.retrain_every
             while not self.stopping.is_set():
                 self._metrics.heartbeat()
-                self._describe(items.poll(0.01), users.poll(0.01))
+                items.poll(0.01)
+                self._set_profiles(users.poll(0.01))
                 self._observe(clicks.poll(0.1))
                 # On a backlog, popularity is that of the past: publish only if there is no model at all.
-                update = self._schedule.tick(now_ms()) if clicks.caught_up or not self._schedule.serving else None
+                update = (
+                    self._schedule.tick(now_ms())
+                    if items.caught_up and (clicks.caught_up or not self._serving)
+                    else None
+                )
                 if update:
                     self._publish(update)
                 trained = update and update.round_seconds is not None
                 if (trained or now_ms() >= next_save) and not self._learner.windows:
-                    checkpoint.save(self._store.folder, self._learner, self._reading)
+                    checkpoint.save(self._store, self._learner, self._position)
                     next_save = now_ms() + self._config.schedule.retrain_every
             if not self._learner.windows:
-                checkpoint.save(self._store.folder, self._learner, self._reading)
+                checkpoint.save(self._store, self._learner, self._position)
 
     def _resume(self) -> None:
-        serving = self._serving(None)
+        self._serving = serving = serving_weights(self._store, None)
+        catalogue = Catalogue(self._store.read_catalogue()[0])
         try:
-            resumed = checkpoint.load(self._store.folder, self._config)
+            resumed = checkpoint.load(self._store, self._config, catalogue)
         except ModelStoreError as error:
             log.error("%s; going on from the serving weights", error)
             resumed = None
         if resumed:
-            self._learner, self._reading = resumed
+            self._learner, self._position = resumed
         else:
-            self._learner = Learner(self._config, serving.network.snapshot() if serving else None)
-            self._reading = checkpoint.Reading()
+            self._learner = Learner(self._config, serving.network.snapshot() if serving else None, catalogue)
+            self._position = checkpoint.ReadPosition()
             if serving:
                 self._learner.take_over(serving)
         stored = self._learner.network.settings
@@ -122,42 +131,22 @@ class Trainer:
                 log.warning("%s stays %s as in the store: only `train` changes it", name, getattr(stored, name))
         self._schedule = Schedule(self._learner, serving, now_ms())
 
-    def _serving(self, held: Weights | None) -> Weights | None:
-        """The weights that the store points to, which a rollback may have changed. `held` if they are damaged."""
-        try:
-            pointer = self._store.pointer()
-            if not pointer:
-                return None
-            return self._store.weights_of(pointer, held)
-        except ModelStoreError as error:
-            log.error("%s", error)
-            return held
-
-    def _describe(self, items: list[ConsumerRecord], users: list[ConsumerRecord]) -> None:
-        for item, change in descriptions(items):
-            self._learner.describe(item, self._item_filter.describe(item, change))
-        for user, profile in descriptions(users):
-            self._learner.collector.set_profile(user, profile.attributes)
+    def _set_profiles(self, records: Iterable[ConsumerRecord]) -> None:
+        for user, profile in profiles(records):
+            self._learner.collector.set_profile(user, profile)
 
     def _observe(self, records: list[ConsumerRecord]) -> None:
         events = []
         for record in records:
             with suppress(InvalidEventError):  # the workers report it
                 events.append(self._decoder.decode(record.value, record.timestamp, -1, -1))  # nothing is read twice
-        skip = self._reading.skip_until
+        skip = self._position.skip_until
         self._learner.observe([event for event in events if event.click.time > skip or event.click.type == FORGET])
         self._metrics.events.set(self._learner.events)
 
     def _publish(self, update: Update) -> None:
-        schedule, keep = self._schedule, self._config.schedule.keep_weights
         if update.weights:
             log.info("New weights, after a round of %.1f s", update.round_seconds)
         self._metrics.count(update, self._learner)
-        pinned = self._store.pinned
-        if not (serving := update.weights if update.weights and not pinned else self._serving(schedule.serving)):
-            return
-        refresh = schedule.refresh_for(serving)
-        pointer = self._store.publish(update.weights, refresh, keep)
-        served = LoadedModel(pointer.name, Index(serving, refresh, self._item_filter))
-        sent = self._sender.send(self._kafka.fallback_topic, encode(fallback(served, self._top_n)), b"fallback")
-        sent.add_errback(lambda error: log.warning("The fallback list was not sent: %s", error))
+        if version := publish(self._store, self._learner, update.weights, self._serving, self._lists):
+            self._serving = version.weights

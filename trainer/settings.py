@@ -15,7 +15,7 @@ class TrainingSettings(Settings):
     batch_size: int = Field(default=256, ge=1)
     """Examples in a step."""
     negatives: int = Field(default=512, ge=1)
-    """Draws from the moment's traffic that a step's targets compete with."""
+    """Draws from the traffic of their time that a step's targets compete with."""
     learning_rate: float = Field(default=0.003, gt=0)
     """The tower's Adam rate."""
     embedding_rate: float = Field(default=0.15, gt=0)

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from liverecall.errors import InputFileError, ModelStoreError
 from liverecall.events.event import Event
 from liverecall.events.files.descriptions import Descriptions
-from liverecall.events.item_update import ItemUpdate
+from liverecall.model.catalogue import Catalogue
+from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
-from liverecall.model.version import Version
+from liverecall.model.version import Weights
 from liverecall.settings import HOUR
 from liverecall.trainer import checkpoint
 from liverecall.trainer.fit import Progress, fit, no_progress, read
 from liverecall.trainer.learner import Learner, TrainingConfig
-from liverecall.trainer.validation import validate
-from liverecall.trainer.versions import make_refresh, make_weights
+from liverecall.trainer.versions import build_weights, publish
 
 
 def train(
@@ -24,23 +24,19 @@ def train(
     items: Descriptions,
     users: Descriptions,
     progress: Progress = no_progress,
-) -> Version:
+) -> Weights:
     with store.training():
-        learner = Learner(config)
+        learner = Learner(config, catalogue=Catalogue(store.read_catalogue()[0]))
         learner.preload(items, users)
         read(learner, batches, total, progress)
         if not learner.events:
             raise InputFileError("the log has no event of a type that counts: see --count-types and --ignore-types")
         fit(learner, progress)
-        for item in list(learner.awaited):
-            learner.describe(item, ItemUpdate())
-        learner.optimiser.make_room()
-        network = learner.network.snapshot()
-        if not network.finite():
+        learner.items.admit_described(learner.items.catalogue.items)
+        if not learner.network.finite():
             raise ModelStoreError("training diverged, so nothing is published: lower --learning-rate")
-        weights = make_weights(learner, network, validate(learner, network))
-        learner.changed.clear()
-        refresh = make_refresh(learner)
+        weights = build_weights(learner)
         # A log's last hours are seldom complete. There, the saved histories tell which clicks were taken in.
-        checkpoint.save(store.folder, learner, checkpoint.Reading(skip_until=learner.trained_until - 3 * HOUR))
-        return Version(store.publish(weights, refresh, config.schedule.keep_weights).name, weights, refresh)
+        checkpoint.save(store, learner, checkpoint.ReadPosition(skip_until=learner.trained_until - 3 * HOUR))
+        publish(store, learner, weights, None, ListSettings())
+        return weights

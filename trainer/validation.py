@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from liverecall.model.features import Key
 from liverecall.model.network import Network
 from liverecall.model.vocabulary import Floats
 from liverecall.trainer import loss
@@ -14,7 +13,7 @@ from liverecall.trainer.learner import Learner
 from liverecall.trainer.window import TrainingWindow
 
 _RIVALS = 1000
-_PROBES = 256
+_QUERIES = 256
 _TOLERANCE = 0.1  # nats per click that new weights may lose, beyond three standard errors
 
 
@@ -22,7 +21,7 @@ _TOLERANCE = 0.1  # nats per click that new weights may lose, beyond three stand
 class ValidationResult:
     losses: Floats  # one for each example
     hits: Floats
-    probes: Floats  # [some, K, d] interests, to try an index with
+    queries: Floats  # [some, K, d] interests, to try an index with
 
     def figures(self) -> dict[str, float]:
         if not len(self.losses):
@@ -39,7 +38,7 @@ def validate(learner: Learner, network: Network) -> ValidationResult:
     """Rank each held-out target among the others and the most popular items. Any network gets the same test."""
     sequences, vocabularies = learner.collector.validation, learner.vocabularies
     losses, hits = [torch.zeros(0)], [torch.zeros(0)]
-    probes = [torch.zeros(0, network.tower.interests, network.settings.width)]
+    queries = [torch.zeros(0, network.tower.interests, network.settings.width)]
     if sequences:
         shares = learner.shares()
         targets = Counter(click.item for entry in sequences for click in entry.sequence.session[entry.first :])
@@ -48,11 +47,7 @@ def validate(learner: Learner, network: Network) -> ValidationResult:
         rows = vocabularies.items.find(items)
         # These clicks span more time than popularity does, so their own traffic is mixed in.
         traffic = 0.8 * shares[rows] + 0.2 * np.array([targets[item] for item in items]) / targets.total()
-        known = network.vocabularies.items.rows
-        keys: list[Key] = [
-            item if item in known else (item, vocabularies.attributes[row], "") for item, row in zip(items, rows)
-        ]
-        window = TrainingWindow(network.vocabularies, sequences, keys, traffic)
+        window = TrainingWindow(learner.features(network), sequences, items, traffic)
         for batch in window.batches(256, None, 1, learner.policy, np.random.default_rng(0)):
             interests, vectors = loss.forward(
                 network, network.embed(batch.features, batch.clicks, batch.profiles), batch
@@ -62,8 +57,8 @@ def validate(learner: Learner, network: Network) -> ValidationResult:
             target = chances.gather(1, network.tensor(batch.targets))
             losses.append(-target[:, 0].cpu())
             hits.append(((chances > target).sum(1) < 20).float().cpu())
-            probes.append(interests.cpu())
-    every = torch.cat(probes)
+            queries.append(interests.cpu())
+    every = torch.cat(queries)
     return ValidationResult(
-        torch.cat(losses).numpy(), torch.cat(hits).numpy(), every[:: len(every) // _PROBES + 1].numpy()
+        torch.cat(losses).numpy(), torch.cat(hits).numpy(), every[:: len(every) // _QUERIES + 1].numpy()
     )

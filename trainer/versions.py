@@ -1,66 +1,81 @@
-"""A learner's state, as the weights and refreshes that workers load."""
+"""Building a version from a learner, and publishing it. `train`, the trainer, replay and the demo all do it here."""
 
+import logging
 from itertools import islice
 
 import numpy as np
 
+from liverecall.errors import ModelStoreError
 from liverecall.model.item_filter import ItemFilter
+from liverecall.model.item_table import ItemTable
 from liverecall.model.network import Network
+from liverecall.model.search.calibration import calibrate
 from liverecall.model.search.faiss_index import FaissIndex
-from liverecall.model.search.index import HOT, Index, agreement, nothing_seen
+from liverecall.model.search.index import EXACT_UP_TO, HOT, Index, SearchPlan
 from liverecall.model.settings import ListSettings
-from liverecall.model.version import Refresh, Weights, WeightsInfo, item_vectors
-from liverecall.model.vocabulary import Floats
+from liverecall.model.store.model_store import ModelStore
+from liverecall.model.version import Refresh, Version, Weights, WeightsInfo
 from liverecall.trainer.learner import Learner
-from liverecall.trainer.validation import ValidationResult
+from liverecall.trainer.validation import ValidationResult, validate
 
-MAX_CHANGED = 16_384  # more new items than this wait for the next weights
-_RECALL_GOAL = 0.99
-_LARGE, _LARGE_GOAL = 250_000, 0.98  # with more items than this, the last point of recall costs a third more search
-_MARGINS = (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 4.0, 1e9)
-_PROBES = (1, 2, 4, 8, 16, 32, 64, 128)
-_ENOUGH_QUERIES = 20
+log = logging.getLogger(__name__)
+
+MAX_NEW_ITEMS = 16_384  # in a refresh; more than this wait for the next weights
 
 
-def make_refresh(learner: Learner) -> Refresh:
-    vocabularies, shares = learner.vocabularies, learner.shares()
-    rows = np.argpartition(-shares, HOT)[:HOT] if len(shares) > HOT else np.arange(len(shares))
-    rows = rows[shares[rows] > 0]
-    rows = rows[np.lexsort((rows, -shares[rows]))]
-    items = [vocabularies.items.names[row] for row in rows.tolist()]
-    changed = [*islice(reversed(learner.changed), MAX_CHANGED), *filter(learner.changed.__contains__, items)]
-    described = {item: vocabularies.attributes[vocabularies.items.rows[item]] for item in changed}
-    return Refresh(items, np.log(shares[rows]).round(4).tolist(), described, learner.popularity.half_life)
-
-
-def make_weights(learner: Learner, network: Network, validation: ValidationResult) -> Weights:
-    """Index a snapshot of the learner's network."""
+def build_weights(learner: Learner, validated: tuple[Network, ValidationResult] | None = None) -> Weights:
+    """Index a snapshot of the learner's network: the one that was `validated`, or else a new one."""
+    network, validation = validated or (network := learner.snapshot(), validate(learner, network))
     with np.errstate(divide="ignore"):
         log_popularity = np.log(learner.shares()).astype(np.float32)
-    faiss_index = FaissIndex.build(item_vectors(network), log_popularity, HOT)
-    info = WeightsInfo(learner.trained_until, learner.events, validation.figures())
-    weights = Weights(network, log_popularity, faiss_index, info)
-    refresh = make_refresh(learner)
-    refresh.changed = {}
-    _calibrate(Index(weights, refresh, ItemFilter(ListSettings())), validation.probes)
+    table = ItemTable(network, learner.items.catalogue, ItemFilter(ListSettings()))
+    large = len(network.vocabularies.items.rows) > EXACT_UP_TO
+    faiss_index = FaissIndex.build(table.vectors, log_popularity, HOT) if large else FaissIndex.empty()
+    info = WeightsInfo(learner.trained_until, learner.events, validation.figures(), learner.config.history.model_dump())
+    weights = Weights(network, log_popularity, faiss_index, info, validation.queries)
+    calibrate(index := Index(table, weights, _refresh(learner, weights), SearchPlan()), weights.queries)
+    info.margin, info.probes, info.index_recall, info.eligible = index.plan
     return weights
 
 
-def _calibrate(index: Index, queries: Floats) -> None:
-    """Search as little as still finds nearly all of what exact search does, and record how much that is."""
-    info, seen = index.weights.info, nothing_seen(len(queries))
-    if not len(queries):
-        return
-    exact, goal = index.search_exactly(queries, seen, 50), _LARGE_GOAL if len(index.bias) > _LARGE else _RECALL_GOAL
+def build_version(learner: Learner, weights: Weights, name: str = "") -> Version:
+    """These weights under the present popularity, with what has changed in the catalogue since the last version."""
+    return Version(name, weights, _refresh(learner, weights), learner.items.take_changes())
 
-    def recall() -> float:
-        return agreement(index.search(queries, seen, 50), exact)
 
-    if len(queries) >= _ENOUGH_QUERIES:
-        for info.probes in _PROBES:
-            if (reachable := recall()) >= goal + 0.005:
-                break
-        for info.margin in _MARGINS:
-            if recall() >= min(goal, reachable - 0.002):
-                break
-    info.index_recall = recall()
+def publish(
+    store: ModelStore, learner: Learner, new: Weights | None, held: Weights | None, lists: ListSettings
+) -> Version | None:
+    """Store a refresh, and `new` weights if there are some. `held` are those that served before."""
+    if not (serving := new if new and not store.pinned else serving_weights(store, held or new)):
+        return None
+    version = build_version(learner, serving)
+    version.refresh.rules = lists.model_dump()
+    store.catalogue.append(version.catalogue, learner.items.catalogue)
+    version.name = store.publish(new, version.refresh, learner.config.schedule.keep_weights).name
+    return version
+
+
+def serving_weights(store: ModelStore, held: Weights | None) -> Weights | None:
+    """The weights that the store points to, which a rollback may have changed. `held` if they are damaged."""
+    try:
+        pointer = store.pointer()
+        return store.weights_of(pointer, held) if pointer else None
+    except ModelStoreError as error:
+        log.error("%s", error)
+        return held
+
+
+def _refresh(learner: Learner, serving: Weights) -> Refresh:
+    names, shares = learner.vocabularies.items.names, learner.shares()
+    rows = np.argpartition(-shares, HOT)[:HOT] if len(shares) > HOT else np.arange(len(shares))
+    rows = rows[shares[rows] > 0]
+    rows = rows[np.argsort(-shares[rows], kind="stable")]
+    clicks = learner.popularity.lasting(len(names))
+    return Refresh(
+        [names[row] for row in rows.tolist()],
+        np.log(shares[rows]).round(4).tolist(),
+        list(islice(reversed(learner.items.unknown_to(serving)), MAX_NEW_ITEMS)),
+        learner.popularity.half_life,
+        round(float(clicks @ learner.items.described[: len(names)] / max(clicks.sum(), 1e-300)), 6),
+    )

@@ -1,4 +1,4 @@
-"""Examples of one moment, encoded beside the traffic of that moment, and cut into batches."""
+"""The examples of one stretch of time, as features beside the traffic of that time, cut into batches."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from liverecall.events.history import HistoryPolicy
 from liverecall.model.features import FeatureExtractor, Features, Key, item_of
-from liverecall.model.vocabulary import Ints, Vocabularies
+from liverecall.model.vocabulary import Ints
 from liverecall.trainer.examples import TrainingSequence
 from liverecall.trainer.popularity import Doubles
 
@@ -35,9 +35,9 @@ class TrainingWindow:
     """`traffic` names distinct items, every target among them, and `shares` their popularity."""
 
     def __init__(
-        self, vocabularies: Vocabularies, sequences: Sequence[TrainingSequence], traffic: Sequence[Key], shares: Doubles
+        self, features: FeatureExtractor, sequences: Sequence[TrainingSequence], traffic: Sequence[Key], shares: Doubles
     ) -> None:
-        self.features, keys = FeatureExtractor(vocabularies).extract([entry.sequence for entry in sequences], traffic)
+        self.features, keys = features.extract([entry.sequence for entry in sequences], traffic)
         self._shares = np.append(0.0, shares)
         numbers: dict[str, int] = defaultdict(count().__next__)
         self._items = np.array([numbers[item_of(key)] for key in keys], np.int32)  # traffic keeps its places

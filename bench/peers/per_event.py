@@ -15,10 +15,11 @@ import faiss
 import numpy as np
 import torch
 
+from liverecall.engine.live_model import LiveModel
 from liverecall.events.attributes import pack
-from liverecall.model.item_filter import ItemFilter
+from liverecall.events.history import HistoryPolicy
+from liverecall.events.settings import HistorySettings
 from liverecall.model.script import Scripted, serving
-from liverecall.model.search.index import Index
 from liverecall.model.search.topk import Seen
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
@@ -40,7 +41,8 @@ class Recommender:
         self.store = ModelStore(Path(CONFIG["models"]))
         self.version, self.checked = self.store.require(), 0.0
         self.tower = Scripted(self.version.weights.network.tower)
-        self.index = Index(self.version.weights, self.version.refresh, ItemFilter(ListSettings()))
+        self.model = LiveModel(HistoryPolicy(HistorySettings()), ListSettings(), cache_mb=1)
+        self._index()
         gc.freeze()
 
     def click(self, state: State | None, event: dict[str, Any]) -> tuple[State, dict[str, Any]]:
@@ -55,12 +57,12 @@ class Recommender:
         session.append([now, event["item_id"], event.get("session_id", ""), profile])
 
         rows = self.index.rows(click[1] for click in long[::-1] + session)
-        known = np.append(0, np.where(rows < len(self.version.weights.vectors), rows, 0))
+        known = np.append(0, rows)
         width = max(len(click[3]) for click in session)
         tokens = torch.tensor([click[3] + [0] * (width - len(click[3])) for click in session], dtype=torch.long)
         with serving():
             vectors, profiles = (
-                torch.from_numpy(self.version.weights.vectors[known]),
+                torch.from_numpy(self.index.table.vectors[known]),
                 network.token_table[tokens].sum(1),
             )
             past = torch.arange(1, len(long) + 1)[None] if long else torch.zeros(1, 1, dtype=torch.long)
@@ -75,17 +77,22 @@ class Recommender:
         top = self.index.search(interests, Seen(rows, np.array([0]), np.array([len(rows)])), 50)
         return {"long": long, "session": session}, {
             "user_id": event["user_id"],
-            "item_ids": self.index.names(top.rows[0]).tolist(),
+            "item_ids": self.index.table.names[top.rows[0]].tolist(),
             "scores": top.scores[0].astype(np.float64).round(3).tolist(),
             "interests": top.interests[0].tolist(),
             "model_version": self.version.name,
             "event": {"item_id": event["item_id"], "timestamp": now},
         }
 
+    def _index(self) -> None:
+        self.model.load(self.version)
+        assert self.model.recommender
+        self.index = self.model.recommender.index
+
     def _reload(self) -> None:
         if time.monotonic() - self.checked > 0.2:
             self.checked, pointer = time.monotonic(), self.store.required_pointer()
             if pointer.name != self.version.name:
-                self.version = self.store.load(pointer, self.version.weights)
+                self.version = self.store.load(pointer, self.version)
                 self.tower.load(self.version.weights.network.tower)
-                self.index = Index(self.version.weights, self.version.refresh, ItemFilter(ListSettings()))
+                self._index()

@@ -9,6 +9,7 @@ import polars as pl
 
 from liverecall.errors import InputFileError, InvalidEventError, SettingsError
 from liverecall.events.attributes import pack
+from liverecall.events.event import NULL_SPELLINGS
 from liverecall.events.files.tables import LIST_SEPARATOR
 from liverecall.events.settings import LogSettings
 
@@ -25,7 +26,6 @@ _KNOWN = {
 }
 FIELDS = {field: names.split() for field, names in _KNOWN.items()}
 ITEM_ATTRIBUTES = re.compile(r"(item|product)?(category|cate|brand|shop|genres?)(id|code|name)?")
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "<na>"]
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +67,7 @@ def cell(name: str | None) -> pl.Expr:
     if name is None:
         return pl.repeat("", pl.len())
     text = pl.selectors.by_name(name).as_expr().str.replace_all("\0", "").str.strip_chars().fill_null("")
-    missing = text.str.to_lowercase().is_in(_MISSING)
+    missing = text.str.to_lowercase().is_in(NULL_SPELLINGS)
     return pl.when(missing).then(pl.lit("")).otherwise(text.str.replace(r"^(-?\d+)\.0+$", "$1"))
 
 

@@ -1,24 +1,24 @@
 """Items and users files: an id and its attributes on each row."""
 
-import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
-from liverecall.errors import InputFileError
+from liverecall.errors import InputFileError, InvalidEventError
 from liverecall.events.attributes import Attributes, attribute_name
 from liverecall.events.files.columns import FIELDS, Columns, cell, first_known, packed, plain
 from liverecall.events.files.tables import find_files, read_frames
-from liverecall.events.item_update import ItemUpdate
+from liverecall.events.item_update import ItemUpdate, parse_availability
 from liverecall.events.settings import LogSettings
+from liverecall.events.times import now_ms
 from liverecall.settings import counted
 
 _PROSE = {"title", "name", "productname", "itemname", "description", "text", "summary", "url", "image", "email"}
 _FOOTER = r"(?i)^((grand )?totals?|sum):?$"
-_YES = ("true", "yes", "y", "t", "on", "available", "in stock")
-_NO = ("false", "no", "n", "f", "off", "unavailable", "out of stock", "sold out")
 
 
 @dataclass
@@ -27,13 +27,13 @@ class Descriptions:
     available: dict[str, bool] = field(default_factory=dict)  # where the file says
     blank: dict[str, str] = field(default_factory=dict)  # the attributes whose cells are empty, one a line
     notes: list[str] = field(default_factory=list)  # how the file was read
+    read_at: int = field(default_factory=now_ms)  # which counts as when the owner said all this
 
-    @property
-    def unavailable(self) -> set[str]:
-        return {name for name, available in self.available.items() if not available}
-
-    def change(self, name: str) -> ItemUpdate:
-        return ItemUpdate(self.attributes[name], tuple(self.blank.get(name, "").splitlines()), self.available.get(name))
+    def updates(self) -> Iterator[tuple[str, ItemUpdate]]:
+        """A row whose attributes are past the limits still says whether its item is available."""
+        for name in dict.fromkeys(chain(self.attributes, self.available)):
+            cleared = tuple(self.blank.get(name, "").splitlines())
+            yield name, ItemUpdate(self.attributes.get(name, ""), cleared, self.available.get(name))
 
 
 def read_descriptions(pattern: Path | None, id_field: str, settings: LogSettings) -> Descriptions:
@@ -70,7 +70,11 @@ def read_descriptions(pattern: Path | None, id_field: str, settings: LogSettings
         f"Read {counted(len(described), id_field.removesuffix('_id'))} from {pattern}",
         f"  {id_field}: {key}",
         f"  attributes: {', '.join(named) or 'none'}",
-        *([f"  availability: {available}, with {len(read.unavailable):,} unavailable"] if available else []),
+        *(
+            [f"  availability: {available}, with {list(read.available.values()).count(False):,} unavailable"]
+            if available
+            else []
+        ),
         *([f"  left out as free text: {', '.join(prose)}"] if prose else []),
         *(f"  skipped: {count:,} with {reason}" for reason, count in skipped.items()),
     ]
@@ -78,13 +82,10 @@ def read_descriptions(pattern: Path | None, id_field: str, settings: LogSettings
 
 
 def _availability(text: str, path: Path) -> bool:
-    """A word for yes or no, or a number in stock."""
-    word = " ".join(text.lower().replace("_", " ").split())
-    if re.fullmatch(r"-?\d{1,18}", word):
-        return int(word) > 0
-    if word not in (*_YES, *_NO):
-        raise InputFileError(f"{path}: cannot tell whether {text[:40]!r} means available; write true or false")
-    return word in _YES
+    try:
+        return parse_availability(text)
+    except InvalidEventError as error:
+        raise InputFileError(f"{path}: {error}") from None
 
 
 def _blank(rows: pl.DataFrame, columns: dict[str, str]) -> list[str]:

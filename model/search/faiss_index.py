@@ -34,10 +34,14 @@ class FaissIndex:
         """For weights that are only searched exactly."""
         return FaissIndex(faiss.IndexFlatIP(1))
 
-    def search(self, queries: Floats, count: int, probes: int) -> Ints:
-        """[B, K, d] -> [B, K * count] item rows, -1 where there are too few."""
+    def __len__(self) -> int:
+        return int(self._index.ntotal)
+
+    def search(self, queries: Floats, count: int, probes: int, bitmap: NDArray[np.uint8]) -> Ints:
+        """[B, K, d] -> [B, K * count] item rows, from among those set in `bitmap`; -1 where there are too few."""
         flat = _extended(queries.reshape(-1, queries.shape[2]), np.ones(1, np.float32))
-        found: Ints = self._index.search(flat, count, params=faiss.SearchParametersIVF(nprobe=probes))[1]
+        selector = faiss.IDSelectorBitmap(bitmap)
+        found: Ints = self._index.search(flat, count, params=faiss.SearchParametersIVF(nprobe=probes, sel=selector))[1]
         return found.reshape(len(queries), -1)
 
     def to_bytes(self) -> bytes:

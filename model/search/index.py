@@ -1,152 +1,188 @@
 """The item index of one version: `score(u, i) = max_k V_k·v_i + log p(i)`, best first."""
 
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from liverecall.model.features import FeatureExtractor
-from liverecall.model.item_filter import BLOCKED, ItemFilter
-from liverecall.model.search.topk import NOTHING, Seen, TopK, push_block, push_found
+from liverecall.model.item_filter import UNCAPPED
+from liverecall.model.item_table import ItemTable
+from liverecall.model.search.topk import NOTHING, Seen, TopK, empty_top, push_block, push_found
 from liverecall.model.version import Refresh, Weights
-from liverecall.model.vocabulary import Floats, Ints
+from liverecall.model.vocabulary import Floats, Ints, grown
 
 HOT = 4096  # the most popular items, which are searched exactly
-_CUTS = (0, 256, 512, 1024, 2048, 3072, HOT)
+EXACT_UP_TO = 16_384  # with no more items than this, FAISS saves nothing
+DESCRIBED_SHARE = 0.9  # of clicks; from there on, an undescribed item is listed only once it is confirmed
+_FIRST_CUTS, _BLOCK = (0, 256, 512), 1024
 _TILE = 98_304  # affinities at a time, so that they stay in the processor's cache
+_FEW_GROUPS = 128
+
+
+class SearchPlan(NamedTuple):
+    """How far a search goes."""
+
+    margin: float = 1e9  # see Index.search
+    probes: int = 0  # FAISS cells searched; 0 to do without FAISS
+    recall: float | None = None  # the share of exact search's lists that this was found to give
+    eligible: int = 0  # how many items could be listed then
 
 
 class _Block(NamedTuple):
     rows: Ints
     bias: Floats
-    top_bias: float
     vectors: Floats  # [d, items]
 
 
 class Index:
-    """Rows are the weights' own, followed by the items that only the refresh knows."""
+    """The table's items under one refresh's popularity."""
 
-    def __init__(self, weights: Weights, refresh: Refresh, item_filter: ItemFilter) -> None:
-        network, vocabularies = weights.network, weights.network.vocabularies
-        self.weights, self.created, self._cap = weights, refresh.created, item_filter.cap
-        self._known = vocabularies.items
-        unknown = [item for item in dict.fromkeys([*refresh.changed, *refresh.items]) if item not in self._known.rows]
-        self._new = {item: len(vocabularies.items) + place for place, item in enumerate(unknown)}
-        self._new_names = np.array(unknown, dtype=object)
-
-        described = {item: refresh.changed.get(item, "") for item in (*refresh.changed, *unknown)}
-        self._described = self.rows(described)
-        keys = [(item, attributes, "") for item, attributes in described.items()]
-        self._described_vectors = network.item_vectors(*FeatureExtractor(vocabularies).look_up(keys)).numpy()
-        self.groups = np.pad(item_filter.groups(vocabularies), (0, len(unknown)))
-        self.groups[self._described] = [item_filter.group(item, attributes) for item, attributes in described.items()]
+    def __init__(self, table: ItemTable, weights: Weights, refresh: Refresh, plan: SearchPlan) -> None:
+        self.table, self._faiss_index, self._cap = table, weights.faiss_index, table.filter.cap
+        self._confirmed_only = refresh.described_share >= DESCRIBED_SHARE
+        in_demand, new = table.add(refresh.items), table.add(refresh.new_items)
+        self._indexed = len(weights.log_popularity)  # FAISS holds no row from here on
 
         # An item outside the refresh is less popular than all inside it, whatever it was once.
         least = min(refresh.log_popularity, default=0.0)
-        floor = weights.log_popularity.min(initial=least, where=np.isfinite(weights.log_popularity))
-        self.bias = np.pad(weights.log_popularity.clip(NOTHING, least), (0, len(unknown)), constant_values=floor)
-        self.bias[self.rows(refresh.items)] = refresh.log_popularity
-        self.bias[self.groups == BLOCKED] = NOTHING
-        self.groups[0] = 0
+        self.log_popularity = np.full(len(table), NOTHING)
+        self.log_popularity[new] = weights.log_popularity.min(initial=least, where=np.isfinite(weights.log_popularity))
+        self.log_popularity[: self._indexed] = weights.log_popularity.clip(NOTHING, least)
+        self.log_popularity[in_demand] = refresh.log_popularity
+        self.bias = self.log_popularity.copy()  # NOTHING for an item that may not be listed
+        self._allowed, self._marks = np.zeros((2, len(table)), np.bool_)
+        self._bitmap: NDArray[np.uint8] | None = None  # of the rows that FAISS may return
+        self._bars = np.zeros(0, np.float32)
+        self._read_table(slice(len(table)))
+        self.use(plan)
 
-        listed = np.flatnonzero(self.bias > NOTHING)
-        hot = listed[np.argpartition(-self.bias[listed], HOT)[:HOT]] if len(listed) > HOT else listed
-        hot = hot[np.lexsort((hot, -self.bias[hot]))]
-        self._cold_bias = self.bias.copy()
-        self._cold_bias[hot] = NOTHING
-        # FAISS does not hold the described items as they are now, so those outside the hot set follow it.
-        beside = self._described[self._cold_bias[self._described] > NOTHING]
-        self._cold_bias[beside] = NOTHING
-        blocks = [*(hot[start:end] for start, end in pairwise(_CUTS)), beside]
-        self._blocks = [self._block(rows) for rows in blocks if len(rows)]
-        self._cold_top = float(self._cold_bias.max())
-        self._marks = np.zeros(len(self.bias), np.bool_)
+    def use(self, plan: SearchPlan) -> None:
+        """Choose the items that are searched exactly. Stock plays no part, so that its changes cost little."""
+        self.plan, popularity = plan, self.log_popularity
+        rows, self._in_tail = np.flatnonzero(self._allowed), np.zeros(len(popularity), np.bool_)
+        first = self._best_of_each_group(rows)
+        rows = np.setdiff1d(rows, first, assume_unique=True) if len(first) else rows
+        if plan.probes and len(self._faiss_index) and len(rows) > EXACT_UP_TO:
+            cold = rows[np.argpartition(-popularity[rows], HOT)[HOT:]]
+            self._in_tail[cold[cold < self._indexed]] = True
+            rows = rows[~self._in_tail[rows]]
+        self._order = np.concatenate([first, rows[np.argsort(-popularity[rows], kind="stable")]])
+        self._tail_top = float(popularity.max(initial=NOTHING, where=self._in_tail))
+        starts = [
+            start for start in (*_FIRST_CUTS, *range(_BLOCK, len(self._order), _BLOCK)) if start < len(self._order)
+        ]
+        self._cuts = [*starts, len(self._order)]
+        # For each block, the highest popularity that it or anything after it has.
+        self._tops = np.maximum.accumulate(popularity[self._order][::-1])[::-1][starts].clip(self._tail_top).tolist()
+        self._block_of = np.full(len(popularity), -1, np.int32)
+        self._block_of[self._order] = np.repeat(np.arange(len(starts)), np.diff(self._cuts))
+        self._blocks: dict[int, _Block] = {}  # made when a search first reaches them
+
+    def update(self, rows: Ints) -> None:
+        """Follow a change to these rows of the table."""
+        self._read_table(rows := rows[rows < len(self.bias)])
+        for number in set(self._block_of[rows].tolist()):
+            self._blocks.pop(number, None)
+        unplaced = rows[self._allowed[rows] & (self._block_of[rows] < 0)]
+        if (unplaced >= self._indexed).any() or (self.log_popularity[unplaced] > self._tail_top).any():
+            self.use(self.plan)
+        else:
+            self._in_tail[unplaced] = True
+
+    @property
+    def eligible(self) -> int:
+        return int(np.count_nonzero(self.bias > NOTHING))
 
     def rows(self, items: Iterable[str]) -> Ints:
-        rows = self._known.find(names := list(items))
-        if self._new and len(unknown := np.flatnonzero(rows == 0)):
-            rows[unknown] = [self._new.get(names[place], 0) for place in unknown.tolist()]
+        rows = self.table.rows(items)
+        rows[rows >= len(self.bias)] = 0  # added for a later refresh
         return rows
-
-    def names(self, rows: np.ndarray) -> np.ndarray:
-        known = self.weights.names
-        names: np.ndarray = known.take(rows, mode="clip")
-        new = rows >= len(known)
-        names[new] = self._new_names[rows[new] - len(known)]
-        return names
-
-    def vectors(self, rows: Ints) -> Floats:
-        vectors = self.weights.vectors.take(rows, axis=0, mode="clip")
-        _, places, described = np.intersect1d(rows, self._described, assume_unique=True, return_indices=True)
-        vectors[places] = self._described_vectors[described]
-        return vectors
 
     def search(self, queries: Floats, seen: Seen, count: int) -> TopK:
         """The best `count` items for each of [B, K, d].
 
-        Items are met in order of popularity. A user's search ends once the highest affinity in the last block,
-        plus the weights' margin, could not lift the next most popular item into their list. Only those whose
-        search outlasts the hot items ask FAISS.
+        Items are met in order of popularity. A user's search ends once the best affinity in the last block, plus
+        the plan's margin, could not lift the next most popular item into their list. Only those whose search
+        outlasts the exactly searched items ask FAISS.
         """
-        info = self.weights.info
-        top, users = empty_top(len(queries), count), np.arange(len(queries))
-        reach = np.full(len(queries), -NOTHING)
+        top, users = self._empty_top(len(queries), count), np.arange(len(queries))
+        slack = np.full(len(queries), -NOTHING)
 
-        def still_open(bias: float) -> Ints:
-            return np.compress(reach[users] + (bias + info.margin) > top.scores[users, -1], users)
+        def still_open(popularity: float) -> Ints:
+            return np.compress(slack[users] + (popularity + self.plan.margin) > 0, users)
 
-        for block in self._blocks:
-            users = still_open(max(block.top_bias, self._cold_top))
-            if not len(users):
-                return top
-            self._push(top, users, queries, block, seen, reach)
-        if self._cold_top > NOTHING and len(users := still_open(self._cold_top)):
-            found = self.weights.faiss_index.search(queries[users], count + count // 4, info.probes)
-            rest = (self.weights.vectors, self._cold_bias, seen, self._marks, self.groups, self._cap)
-            push_found(top, users, queries, found, *rest)
-            if len(short := users[top.rows[users, -1] == 0]):  # the rules turned too many away
-                exact = self.search_exactly(
-                    queries[short], Seen(seen.rows, seen.starts[short], seen.ends[short]), count
-                )
-                top.rows[short], top.scores[short], top.interests[short] = exact
-        return top
+        for number, popularity in enumerate(self._tops):
+            if not len(users := still_open(popularity)):
+                break
+            if number not in self._blocks:
+                self._blocks[number] = self._block(self._order[self._cuts[number] : self._cuts[number + 1]])
+            self._push(top, users, queries, self._blocks[number], seen, slack)
+        if self._tail_top > NOTHING and len(users := still_open(self._tail_top)):
+            self._search_tail(top, users, queries, seen)
+        return _padded(top, count)
 
     def search_exactly(self, queries: Floats, seen: Seen, count: int) -> TopK:
-        top, reach = empty_top(len(queries), count), np.zeros(len(queries), np.float32)
-        for block in self._all_blocks():
-            self._push(top, np.arange(len(queries)), queries, block, seen, reach)
-        return top
+        top = self._empty_top(len(queries), count)
+        self._push_all(top, np.arange(len(queries)), queries, seen, np.append(self._order, self._tail_rows()))
+        return _padded(top, count)
 
-    def _all_blocks(self) -> Iterator[_Block]:
-        yield from self._blocks
-        cold = np.flatnonzero(self._cold_bias > NOTHING)
-        for start in range(0, len(cold), 2048):
-            yield self._block(cold[start : start + 2048])
+    def _search_tail(self, top: TopK, users: Ints, queries: Floats, seen: Seen) -> None:
+        if self._bitmap is None:
+            self._bitmap = np.packbits(self._in_tail & (self.bias > NOTHING), bitorder="little")
+        found = self._faiss_index.search(queries[users], top.rows.shape[1] * 5 // 4, self.plan.probes, self._bitmap)
+        full = top.rows[users, -1] > 0  # the others may need items that are nowhere near their interests
+        rest = (self.table.vectors, self.bias, seen, self._marks, self.table.groups, self._cap)
+        push_found(top, users[full], queries, found[full], *rest)
+        if not full.all():
+            self._push_all(top, users[~full], queries, seen, self._tail_rows())
+
+    def _tail_rows(self) -> Ints:
+        return np.flatnonzero(self._in_tail & (self.bias > NOTHING))
+
+    def _read_table(self, rows: Ints | slice) -> None:
+        popularity = self.log_popularity[rows]
+        self._allowed[rows] = allowed = self.table.allowed(rows, self._confirmed_only) & (popularity > NOTHING)
+        self.bias[rows] = np.where(allowed & self.table.available[rows], popularity, NOTHING)
+        self._bitmap = None
+        self._most_listed = len(self.bias)
+        if self._cap:
+            sizes = np.bincount(self.table.groups[: len(self.bias)][self.bias > NOTHING], minlength=1)
+            self._most_listed = int(sizes[UNCAPPED] + sizes[UNCAPPED + 1 :].clip(max=self._cap).sum())
+            if len(self._bars) <= (groups := int(self.table.groups.max()) + 1):
+                self._bars = np.full_like(grown(self._bars, groups + 1), NOTHING)
+
+    def _empty_top(self, users: int, count: int) -> TopK:
+        """No longer than a cap lets a list be, since a list that never fills would never end its search."""
+        return empty_top(users, max(min(count, self._most_listed), 1))
+
+    def _best_of_each_group(self, rows: Ints) -> Ints:
+        """Under a cap on few values a list needs items of every group, however unpopular. They go first."""
+        groups = self.table.groups[rows] if self._cap else rows[:0]
+        present = np.flatnonzero(np.bincount(groups))
+        if not 0 < len(present) <= _FEW_GROUPS:
+            return rows[:0]
+        members, each = (rows[groups == group] for group in present), max(_FIRST_CUTS[1] // len(present), 2 * self._cap)
+        return np.concatenate([some[np.argsort(-self.log_popularity[some], kind="stable")[:each]] for some in members])
 
     def _block(self, rows: Ints) -> _Block:
-        return _Block(rows, self.bias[rows], float(self.bias[rows].max()), np.ascontiguousarray(self.vectors(rows).T))
+        return _Block(rows, self.bias[rows], np.ascontiguousarray(self.table.vectors[rows].T))
 
-    def _push(self, top: TopK, users: Ints, queries: Floats, block: _Block, seen: Seen, reach: Floats) -> None:
-        step = max(_TILE // (len(block.rows) * queries.shape[1]), 16)
+    def _push_all(self, top: TopK, users: Ints, queries: Floats, seen: Seen, rows: Ints) -> None:
+        slack = np.zeros(len(queries), np.float32)
+        for start in range(0, len(rows), _BLOCK):
+            self._push(top, users, queries, self._block(rows[start : start + _BLOCK]), seen, slack)
+
+    def _push(self, top: TopK, users: Ints, queries: Floats, block: _Block, seen: Seen, slack: Floats) -> None:
+        (_, interests, width), items = queries.shape, len(block.rows)
+        step, rules = max(_TILE // (items * interests), 16), (self._marks, self.table.groups, self._cap, self._bars)
         for start in range(0, len(users), step):
             some = users[start : start + step]
-            affinities = (queries[some].reshape(-1, queries.shape[2]) @ block.vectors).reshape(
-                len(some), -1, len(block.rows)
-            )
-            push_block(top, some, affinities, block.rows, block.bias, seen, self._marks, self.groups, self._cap, reach)
+            affinities = (queries[some].reshape(-1, width) @ block.vectors).reshape(len(some), interests, items)
+            push_block(top, some, affinities, block.rows, block.bias, seen, *rules, slack)
 
 
-def nothing_seen(users: int) -> Seen:
-    return Seen(np.zeros(0, np.int64), np.zeros(users, np.int64), np.zeros(users, np.int64))
-
-
-def agreement(found: TopK, exact: TopK) -> float:
-    """The share of the exact lists' items that were found."""
-    shared = (found.rows[:, :, None] == exact.rows[:, None]).any(axis=1)
-    return float(shared[exact.rows > 0].mean()) if exact.rows.any() else 1.0
-
-
-def empty_top(users: int, count: int) -> TopK:
-    shape = (users, count)
-    return TopK(np.zeros(shape, np.int32), np.full(shape, NOTHING), np.zeros(shape, np.int32))
+def _padded(top: TopK, count: int) -> TopK:
+    if (missing := count - top.rows.shape[1]) == 0:
+        return top
+    return TopK(*(np.hstack(parts) for parts in zip(top, empty_top(len(top.rows), missing))))

@@ -27,6 +27,26 @@ class Seen(NamedTuple):
     ends: Ints
 
 
+def nothing_seen(users: int) -> Seen:
+    return Seen(np.zeros(0, np.int64), np.zeros(users, np.int64), np.zeros(users, np.int64))
+
+
+def empty_top(users: int, count: int) -> TopK:
+    shape = (users, count)
+    return TopK(np.zeros(shape, np.int32), np.full(shape, NOTHING), np.zeros(shape, np.int32))
+
+
+@njit(cache=True)
+def _last_place(top: TopK, user: int, row: int, groups: NDArray[np.int32], cap: int) -> int:
+    """The place that this item must win to be listed."""
+    last, members = top.rows.shape[1] - 1, 0
+    for place in range(last if groups[row] else 0):
+        members += top.rows[user, place] > 0 and groups[top.rows[user, place]] == groups[row]
+        if members == cap:
+            return place
+    return int(last)
+
+
 @njit(cache=True, inline="always")
 def insert(top: TopK, user: int, row: int, score: float, interest: int, groups: NDArray[np.int32], cap: int) -> None:
     """Put an item in its place, pushing out the last one, or the last of its group if that is full.
@@ -34,14 +54,7 @@ def insert(top: TopK, user: int, row: int, score: float, interest: int, groups: 
     Caps on disjoint groups form a matroid, so this ends with the list that a full sort would give.
     """
     rows, scores, interests = top
-    place = rows.shape[1] - 1
-    if cap and groups[row]:
-        members = 0
-        for other in range(rows.shape[1]):
-            members += groups[rows[user, other]] == groups[row]
-            if members == cap:
-                place = other
-                break
+    place = _last_place(top, user, row, groups, cap) if cap else rows.shape[1] - 1
     if scores[user, place] < score:
         while place and scores[user, place - 1] < score:
             rows[user, place], scores[user, place] = rows[user, place - 1], scores[user, place - 1]
@@ -67,9 +80,13 @@ def push_block(
     marks: NDArray[np.bool_],
     groups: NDArray[np.int32],
     cap: int,
-    reach: Floats,
+    bars: Floats,  # by group, all NOTHING between calls
+    slack: Floats,
 ) -> None:
-    """Offer the same items to each user. `reach` gets the highest affinity that each user met."""
+    """Push the same items at each user.
+
+    `slack` gets the most by which an affinity exceeded the score that its item needed to enter the user's list.
+    """
     best = np.empty(len(rows), np.float32)
     for index, user in enumerate(users):
         mine = affinities[index]
@@ -83,14 +100,26 @@ def push_block(
         for item in range(len(rows)):
             affinity = best[item]
             highest = max(highest, affinity)
-            if affinity + bias[item] > bar and not marks[rows[item]]:
+            score = affinity + bias[item]
+            if score > bar and bias[item] > NOTHING and not marks[rows[item]]:
+                if cap and score <= bars[groups[rows[item]]]:
+                    continue
                 interest = 0
                 while interest + 1 < len(mine) and mine[interest, item] != affinity:
                     interest += 1
-                insert(top, user, rows[item], affinity + bias[item], interest, groups, cap)
+                insert(top, user, rows[item], score, interest, groups, cap)
                 bar = top.scores[user, -1]
+                if cap:
+                    bars[groups[rows[item]]] = top.scores[user, _last_place(top, user, rows[item], groups, cap)]
         _mark(marks, seen, user, False)
-        reach[user] = highest
+        slack[user] = highest - bar
+        if cap and top.rows[user, -1]:
+            slack[user] = NOTHING
+            for item, row in enumerate(rows):
+                slack[user] = max(slack[user], best[item] - max(bar, bars[groups[row]]))
+        if cap:
+            for row in rows:
+                bars[groups[row]] = NOTHING
 
 
 @njit(cache=True, fastmath=True, nogil=True)
@@ -106,7 +135,7 @@ def push_found(
     groups: NDArray[np.int32],
     cap: int,
 ) -> None:
-    """Offer each user the items that an approximate search found for them, scored exactly."""
+    """Push the items that an approximate search found for each user, scored exactly."""
     for index, user in enumerate(users):
         _mark(marks, seen, user, True)
         for row in found[index]:

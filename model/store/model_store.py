@@ -3,6 +3,7 @@
 CURRENT               {"format", "weights", "refresh", "store", "pinned"}
 weights/w000012/      tower.safetensors, catalogue.jsonl, index.faiss, manifest.json
 refreshes/r000345/    refresh.json, manifest.json
+catalogue/            see catalogue_log.py
 """
 
 import shutil
@@ -16,7 +17,9 @@ from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from liverecall.errors import ModelStoreError
-from liverecall.model.store import files
+from liverecall.model.catalogue import CatalogueChanges
+from liverecall.model.store import files, migration, serialisation
+from liverecall.model.store.catalogue_log import CatalogueLog
 from liverecall.model.version import Refresh, Version, Weights
 
 _KEEP_REFRESHES = 20
@@ -36,7 +39,7 @@ class Pointer(Struct, frozen=True):
 
 class ModelStore:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.catalogue = folder, CatalogueLog(folder / "catalogue")
 
     def pointer(self) -> Pointer | None:
         path = self.folder / "CURRENT"
@@ -51,10 +54,21 @@ class ModelStore:
     def pinned(self) -> bool:
         return bool((pointer := self._intact_pointer()) and pointer.pinned)
 
-    def load(self, pointer: Pointer, held: Weights | None = None) -> Version:
-        """A version, wholly in memory, so that pruning cannot take it away. `held` is not read again."""
-        weights = self.weights_of(pointer, held)
-        return Version(pointer.name, weights, files.read_refresh(self.folder / "refreshes" / pointer.refresh))
+    def load(self, pointer: Pointer, held: Version | None = None) -> Version:
+        """A version, wholly in memory, so that pruning cannot take it away. What `held` has is not read again."""
+        held = held if held and held.weights.store == pointer.store else None
+        weights = self.weights_of(pointer, held.weights if held else None)
+        refresh = serialisation.read_refresh(self.folder / "refreshes" / pointer.refresh)
+        return Version(pointer.name, weights, refresh, *self.read_catalogue(held.catalogue_segment if held else 0))
+
+    def read_catalogue(self, after: int = 0) -> tuple[list[CatalogueChanges], int]:
+        """The changes since this segment, and the number of the last."""
+        if self.catalogue.exists:
+            return self.catalogue.read(after)
+        newest = [self.folder / kind / name for kind in ("weights", "refreshes") for name in self.names(kind)[-1:]]
+        return migration.catalogue_of_format_1(newest[0], newest[1], self.folder / "checkpoints") if newest[
+            1:
+        ] else [], 0
 
     def weights_of(self, pointer: Pointer, held: Weights | None) -> Weights:
         if held and (held.store, held.name) == (pointer.store, pointer.weights):
@@ -67,7 +81,7 @@ class ModelStore:
         return self.load(self.required_pointer())
 
     def load_weights(self, name: str) -> Weights:
-        return files.read_weights(self.folder / "weights" / name)
+        return serialisation.read_weights(self.folder / "weights" / name)
 
     def names(self, kind: str = "weights") -> list[str]:
         """Oldest first."""
@@ -91,9 +105,9 @@ class ModelStore:
         """Add a refresh, and weights if they are new. Under a rollback, new weights are stored but not served."""
         if weights:
             weights.name = self._next("weights")
-            files.write_weights(self.folder / "weights" / weights.name, weights)
+            serialisation.write_weights(self.folder / "weights" / weights.name, weights)
         name = self._next("refreshes")
-        files.write_refresh(self.folder / "refreshes" / name, refresh)
+        serialisation.write_refresh(self.folder / "refreshes" / name, refresh)
         with self._moving():
             pinned = self.pinned
             serving = self.required_pointer().weights if pinned else self.names()[-1]

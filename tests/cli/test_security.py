@@ -15,11 +15,11 @@ MODULES = "org.apache.kafka.common.security"
 INPUTS = ("clicks", "items", "users")
 # What each login may read and write. A name that ends in a dash is a prefix.
 RIGHTS = {
-    "worker": ((*INPUTS, "shop-"), ("recalls", "clicks-rejected", "shop-")),
-    "trainer": (INPUTS, ("recalls-fallback",)),
+    "worker": ((*INPUTS, "shop-"), ("recalls", "recalls-fallback", "clicks-rejected", "shop-")),
+    "trainer": ((*INPUTS, "shop-catalogue"), ()),
     "produce": ((), INPUTS),
     "subscribe": (("recalls",), ()),
-    "inspect": (("shop-users-changelog", "items", "users"), ()),
+    "inspect": (("shop-users-changelog", "shop-catalogue", "items", "users"), ()),
 }
 
 
@@ -40,7 +40,7 @@ def acls():
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
-    """A rig whose own clients use an open listener, and the flags that reach the guarded one."""
+    """A deployment whose own clients use an open listener, and the flags that reach the guarded one."""
     folder, address = tmp_path_factory.mktemp("guarded"), f"127.0.0.1:{free_port()}"
     key, certificate, both = (folder / f"{name}.pem" for name in ("key", "certificate", "both"))
     request = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=shop", "-addext", "subjectAltName=IP:127.0.0.1"]

@@ -8,13 +8,14 @@ import pytest
 from kafka.partitioner import murmur2
 
 from liverecall.engine.explain import explain
-from liverecall.events.history import History, HistoryPolicy
+from liverecall.events.history import History
+from liverecall.events.item_update import ItemUpdate
 from liverecall.events.settings import HistorySettings
 from liverecall.model.settings import ListSettings
 from liverecall.stream.metrics import WorkerMetrics
 from liverecall.stream.router import RoutedBatch
 from liverecall.topics.partitioner import partition_of
-from tests.support import ITEMS, SHOP, LocalEngine, click, shoppers
+from tests.support import ITEMS, SHOP, LocalEngine, click, says, shoppers
 
 
 def count(items, attribute):
@@ -64,7 +65,7 @@ def test_serving_leaves_the_garbage_collector_no_cycles_and_nothing_to_walk_for_
 
     def serve(users):
         result = local.process([click(f"u{n}", ITEMS[n % 50]) for n in users])
-        metrics.count(RoutedBatch(), result, local.engine, 0)
+        metrics.count(RoutedBatch(), result, 0)
 
     serve(range(10))
     gc.collect()
@@ -78,8 +79,8 @@ def test_a_refresh_keeps_the_cache_and_new_weights_or_a_new_profile_do_not(train
     local = LocalEngine(version := trained.require())
     changes = [
         lambda: None,
-        lambda: local.serve(replace(version, name="refreshed")),
-        lambda: local.serve(trained.require()),
+        lambda: local.model.load(replace(version, name="refreshed")),
+        lambda: local.model.load(trained.require()),
         lambda: local.profiles.update(u="plan=gold"),
         lambda: None,
     ]
@@ -87,14 +88,14 @@ def test_a_refresh_keeps_the_cache_and_new_weights_or_a_new_profile_do_not(train
     for n, change in enumerate(changes):
         change()
         local.process([click("u", ITEMS[n], n)])
-        hits.append(local.engine.encoder.hits)
+        hits.append(local.encoder.hits)
     assert hits == [0, 1, 1, 1, 2]
 
 
 def test_the_cache_is_bounded(version):
     local = LocalEngine(version, cache_mb=1)
     assert len(local.process([click(str(n), ITEMS[0]) for n in range(1500)]).recalls) == 1500
-    assert len(local.engine.encoder.cache) < 600
+    assert len(local.encoder.cache) < 600
 
 
 def test_forgetting_drops_the_users_lists_record_and_cache(version):
@@ -102,7 +103,7 @@ def test_forgetting_drops_the_users_lists_record_and_cache(version):
     local.process([click("u", ITEMS[0])])
     result = local.process([click("u", ITEMS[1], 1), click("u", "", 2, type="forget")])
     assert (result.forgotten, result.recalls, result.writes[b"uu"]) == (["u"], [], None)
-    assert not local.engine.encoder.cache
+    assert not local.encoder.cache
 
 
 def test_an_explanation_is_of_the_list_that_was_served(version):
@@ -111,7 +112,7 @@ def test_an_explanation_is_of_the_list_that_was_served(version):
         [click("u", ITEMS[n], n * 400 * n) for n in range(4)] + [click("u", ITEMS[9], 3601)]
     ).recalls[-1]
     history = History.decode(local.histories.read([b"uu"])[0])
-    why = explain("u", history, "", version, local.item_filter, HistoryPolicy(HistorySettings()), 50)
+    why = explain("u", history, "", local.model.recommender)
     assert [reason.item for reason in why.reasons] == served.item_ids
     assert [reason.affinity + reason.popularity for reason in why.reasons] == pytest.approx(served.scores, abs=0.002)
     assert why.attention.sum(axis=1) == pytest.approx([1] * 4)
@@ -142,3 +143,25 @@ def test_a_forget_counts_even_while_the_users_clock_is_ahead_and_its_resend_does
         assert local.process([request]).forgotten == ["u"]
     local.process([click("u", ITEMS[0], 4000)])
     assert local.process(requests).forgotten == []
+
+
+def test_a_newly_described_item_counts_by_its_attributes_at_once_even_in_a_cached_session(version):
+    local, garden = LocalEngine(version), ItemUpdate("brand=Elm\ncategory=garden")
+    assert count(local.items(click("early", "novelty"))[:20], "category=garden") < 10
+    local.model.merge(says(novelty=garden))
+    assert count(local.items(click("late", "novelty"))[:20], "category=garden") >= 15
+    early, late = (local.process([click(user, "other", 1)]).interests for user in ("early", "late"))
+    assert early == pytest.approx(late, abs=1e-5)
+
+
+def test_a_change_of_stock_keeps_the_cache(version):
+    local = LocalEngine(version)
+    local.process([click("u", ITEMS[0])])
+    local.model.merge(says(**{ITEMS[0]: ItemUpdate(available=False), ITEMS[9]: ItemUpdate("price=1")}))
+    local.process([click("u", ITEMS[1], 1)])
+    assert local.encoder.hits == 1
+
+
+def test_the_owners_attribute_outranks_the_one_on_a_users_own_click(version):
+    local = LocalEngine(version)
+    assert local.items(click("a", ITEMS[0], attributes="category=garden")) == local.items(click("b", ITEMS[0]))

@@ -148,7 +148,9 @@ def test_a_damaged_record_is_refused_or_usable(place, noise):
     record = history_of([click("u", "a", session="s"), click("u", "b", 900)])[0].encode()
     with suppress(StateError):
         history = History.decode(record[:place] + noise + record[place + len(noise) :])
-        assert HistoryPolicy(HistorySettings()).apply(history, click("u", "c", 450)) in Outcome
+        before, outcome = history.encode(), HistoryPolicy(HistorySettings()).apply(history, click("u", "c", 450))
+        assert (history.encode() == before) == (outcome in UNCHANGED)
+        assert history.clicks == sorted(history.clicks, key=lambda held: held.time)
 
 
 def test_a_record_of_a_later_format_is_refused():

@@ -125,7 +125,7 @@ def test_order_by_breaks_ties_numerically(tmp_path):
 def test_an_items_file_gives_attributes_but_not_free_text(tmp_path):
     (path := tmp_path / "items.csv").write_text("Title;SKU;Colour;Available\nA fine hat;1;red;yes\nA scarf;2;;no\n")
     described = read_descriptions(path, "item_id", LogSettings())
-    assert (described.attributes, described.unavailable) == ({"1": "colour=red", "2": ""}, {"2"})
+    assert (described.attributes, described.available) == ({"1": "colour=red", "2": ""}, {"1": True, "2": False})
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_an_items_file_gives_attributes_but_not_free_text(tmp_path):
 )
 def test_a_row_of_an_items_file_changes_only_what_it_has_cells_for(tmp_path, content, sent):
     (path := tmp_path / "items.csv").write_text(content)
-    assert encode_description(read_descriptions(path, "item_id", LogSettings()).change("1")) == sent
+    assert encode_description(dict(read_descriptions(path, "item_id", LogSettings()).updates())["1"]) == sent
 
 
 def test_an_availability_that_could_mean_either_is_refused(tmp_path):
@@ -174,3 +174,8 @@ def test_a_stray_quote_does_not_swallow_rows(tmp_path):
 def test_a_value_that_looks_like_a_header_is_not_taken_for_one(tmp_path):
     (path := tmp_path / "items.csv").write_text("1,video\n2,article\n3,gallery\n")
     assert list(read_descriptions(path, "item_id", LogSettings()).attributes) == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("nothing", ["undefined", "NULL", "NaN", "(not set)", "[object Object]"])
+def test_a_spelling_of_nothing_is_no_item_and_no_user(tmp_path, nothing):
+    assert rows(read(tmp_path, f"{CLEAN}u,{nothing},1\n{nothing},i,1\n")) == MEANT

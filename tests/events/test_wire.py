@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from liverecall.errors import InvalidEventError, SettingsError
 from liverecall.events.event import Click, Event
 from liverecall.events.history import FORMAT, History
-from liverecall.events.item_update import REMOVAL, ItemUpdate
+from liverecall.events.item_update import ItemUpdate
 from liverecall.events.settings import EventSettings
-from liverecall.events.wire import EventDecoder, decode_description, encode_event
+from liverecall.events.wire import EventDecoder, decode_item, encode_event
 from tests.support import NOW
 
 
@@ -50,6 +50,9 @@ def test_every_spelling_of_a_time_means_the_same(time):
         (b"[]", "object"),
         (b'{"user_id": "u"}', "item_id"),
         ({"user_id": " "}, "user_id"),
+        ({"user_id": "null"}, "spelling of nothing"),
+        ({"item_id": "(not set)"}, "spelling of nothing"),
+        ({"timestamp": "03/04/2020"}, "day or its month"),
         ({"user_id": 1.5}, "user_id"),
         ({"item_id": True}, "item_id"),
         ({"item_id": "é" * 129}, "256 bytes"),
@@ -86,9 +89,42 @@ def test_an_encoded_event_reads_back_the_same(sent):
     assert decode(encode_event(Event("u", sent))) == Event("u", sent)
 
 
-def test_a_tombstone_describes_an_unavailable_item():
-    assert decode_description(b"i", None) == ("i", REMOVAL)
-    assert decode_description(b"i", b'{"attributes": {"a": 1, "B": null}}') == ("i", ItemUpdate("a=1", ("b",)))
+OFF = ItemUpdate(available=False)
+
+
+@pytest.mark.parametrize(
+    ("value", "update", "fault"),
+    [
+        (None, OFF, ""),
+        (b'{"attributes": {"a": 1, "B": null}}', ItemUpdate("a=1", ("b",)), ""),
+        *((b'{"available": %s}' % word, OFF, "") for word in (b"false", b"0", b"0.0", b'"0"', b'"Sold out"')),
+        (b'{"attributes": {"available": 0}}', OFF, ""),
+        (b'{"available": false, "attributes": {"price": NaN}}', ItemUpdate("", ("price",), False), ""),
+        (b'{"available": false, "attributes": {"a": {"b": 1}, "c": 2}}', ItemUpdate("c=2", (), False), "scalar"),
+        (b'{"available": false, "attributes": {"a": "caf\xe9", "c": 2}}', ItemUpdate("c=2", (), False), "UTF-8"),
+        (b'{"available": false, "attributes": [1]}', OFF, "not an object"),
+        (b'{"available": "nein", "attributes": {"c": 2}}', ItemUpdate("c=2"), "'nein' means available"),
+        pytest.param(b'{"attributes": {"a": %a, "c": 2}}' % list(range(70)), ItemUpdate("c=2"), "64 values", id="wide"),
+        pytest.param(b'{"available": 0, "attributes": {"a": "%s"}}' % (b"x" * 70_000), OFF, "larger", id="large"),
+    ],
+)
+def test_all_that_can_be_read_of_an_item_record_counts_and_the_rest_is_named(value, update, fault):
+    item, read, faults = decode_item(b"i", value)
+    assert (item, read, bool(faults)) == ("i", update, bool(fault))
+    assert fault in "".join(faults)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [(None, b"{}"), (b"undefined", b"{}"), (b"i", b"{"), (b"i", b'{"stock": 0}')]
+)
+def test_an_item_record_that_says_nothing_readable_is_refused(key, value):
+    with pytest.raises(InvalidEventError):
+        decode_item(key, value)
+
+
+def test_a_spelling_of_nothing_is_no_session_or_event_id_and_falls_back_to_the_next_path():
+    message = {"session_id": "null", "event_id": "undefined", "userId": "undefined", "anonymousId": "a"}
+    assert decode(message, field="user_id=userId,user_id=anonymousId") == Event("a", Click(NOW, "i"))
 
 
 values = st.recursive(

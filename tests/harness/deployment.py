@@ -1,4 +1,4 @@
-"""One deployment on a local broker: its topics, its processes, and ways to watch both. Tests use it too."""
+"""One deployment on a local broker: its topics, its processes, and ways to watch both."""
 
 import multiprocessing
 import os
@@ -14,7 +14,7 @@ from typing import Any, Self
 from urllib.request import urlopen
 
 import confluent_kafka
-from kafka import KafkaAdminClient
+from kafka import KafkaAdminClient, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from liverecall.cli.broker import free_port
@@ -55,9 +55,9 @@ def _command(arguments: list[str], log: Path, prepare: Callable[[], None] | None
     from liverecall.cli.main import main
 
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    sys.argv = ["liverecall", *arguments]
     if prepare:
         prepare()
-    sys.argv = ["liverecall", *arguments]
     main()
 
 
@@ -142,6 +142,15 @@ class Deployment:
     def create(self, *topics: str) -> None:
         cluster.ensure_topics(self.kafka, topics)
 
+    def topics(self) -> list[str]:
+        with self.admin() as admin:
+            return list(admin.list_topics())
+
+    def truncate(self, topic: str) -> None:
+        ends = {TopicPartition(topic, message.partition()): message.offset() + 1 for message in self.read(topic)}
+        with self.admin() as admin:
+            wait_for(lambda: admin.delete_records(ends))
+
     def send(self, events: Iterable[Event], wait: bool = True) -> None:
         self.send_raw(((event.user.encode(), encode_event(event)) for event in events), wait=wait)
 
@@ -168,7 +177,7 @@ class Deployment:
 
     def consumer(self, topic: str) -> confluent_kafka.Consumer:
         options = {
-            "group.id": "rig",
+            "group.id": "harness",
             "enable.auto.commit": False,
             "enable.partition.eof": True,
             "fetch.wait.max.ms": 50,

@@ -11,6 +11,8 @@ from typing import Any
 from aiokafka.errors import NotEnoughReplicasAfterAppendError
 
 from liverecall.engine.engine import Engine
+from liverecall.engine.session_cache import SessionCache
+from liverecall.stream import worker
 from liverecall.stream.worker import Worker
 from liverecall.topics.producer import FencedProducer
 
@@ -36,11 +38,11 @@ def signal_before(step: str, batch: int, number: int = signal.SIGKILL) -> None:
     batches: list[None] = []
     _before(Engine, "process", lambda: batches.append(None), lambda _, events, *rest: bool(events))
 
-    def strike() -> None:
-        setattr(strike, "done", True)  # noqa: B010
+    def inject() -> None:
+        setattr(inject, "done", True)  # noqa: B010
         os.kill(os.getpid(), number)
 
-    _before(Worker, step, strike, lambda *_: len(batches) >= batch and not hasattr(strike, "done"))
+    _before(Worker, step, inject, lambda *_: len(batches) >= batch and not hasattr(inject, "done"))
 
 
 def fail_engine(batch: int) -> None:
@@ -51,6 +53,16 @@ def fail_engine(batch: int) -> None:
 def fail_send(send: int) -> None:
     calls = count(1)
     _before(FencedProducer, "send", _raiser(NotEnoughReplicasAfterAppendError()), lambda *_: next(calls) == send)
+
+
+def kill_during_swap() -> None:
+    """Die with new weights in the compiled tower, and the old index still serving."""
+    loads = count(1)
+    _before(SessionCache, "clear", _kill, lambda *_: inspect.stack()[2].function == "load" and next(loads) == 2)
+
+
+def reclaim_every(seconds: float) -> None:
+    worker._RECLAIM_EVERY = seconds
 
 
 def fill_disk(size: int) -> None:
@@ -64,13 +76,17 @@ def commit_first(batch: int) -> None:
     signal_before("_log", batch)
     process = Worker._process
 
-    async def careless(worker: Worker, fetched: Any) -> None:
+    async def careless(self: Worker, fetched: Any) -> None:
         for source, records in fetched.items():
-            worker._partitions[source.partition].done[source] = records[-1].offset + 1
-        await worker._commit()
-        await process(worker, fetched)
+            self._partitions[source.partition].done[source] = records[-1].offset + 1
+        await self._commit()
+        await process(self, fetched)
 
     Worker._process = careless  # type: ignore[method-assign,assignment]
+
+
+def _kill() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _raiser(error: Exception) -> Callable[[], None]:

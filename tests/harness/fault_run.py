@@ -11,19 +11,21 @@ from pathlib import Path
 
 from liverecall.cli.broker import Broker
 from liverecall.events.event import FORGET, Click, Event
+from liverecall.model.store.model_store import ModelStore
 from tests.harness import fault_injection
 from tests.harness.deployment import Deployment, Service, wait_for
 
 FAULTS = (
     *("kill", "terminate", "scale", "freeze", "delete state", "corrupt state", "engine error", "send error"),
     *(f"kill before {step}" for step in fault_injection.STEPS),
+    "kill during swap",
     *("freeze before _send", "freeze before _log"),
 )
 BROKER_RESTART = "restart broker"
 
 
 class FaultRun:
-    """Each fault strikes while its share of the events is being sent."""
+    """Each fault is injected while its share of the events is being sent."""
 
     def __init__(
         self, deployment: Deployment, broker: Broker, events: list[Event], faults: list[str], seed: int
@@ -81,6 +83,14 @@ class FaultRun:
                     name, partial(fault_injection.signal_before, step, self._random.randint(1, 3))
                 )
                 assert faulty.process.exitcode == -signal.SIGKILL, faulty.log
+            case ["kill", "during", "swap"]:
+                self._workers[name].stop()
+                faulty = self._start(name, partial(fault_injection.kill_during_swap)).ready(300)
+                store = ModelStore(self._deployment.models)
+                version = store.require()
+                store.publish(version.weights, version.refresh, keep=2)  # the same, so the oracle's lists hold
+                self._send_events(self._left // 2)
+                assert faulty.ended() == -signal.SIGKILL, faulty.log
             case ["freeze", "before", step]:
                 return self._resume(
                     self._start_faulty(name, partial(fault_injection.signal_before, step, 2, signal.SIGSTOP))

@@ -5,18 +5,15 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from liverecall.engine.engine import Engine, LoadedModel
+from liverecall.engine.engine import Engine
 from liverecall.engine.settings import EngineSettings
 from liverecall.errors import InvalidEventError
 from liverecall.events.history import History
 from liverecall.events.history_store import USER, MemoryHistoryStore
 from liverecall.events.settings import EventSettings, HistorySettings
 from liverecall.events.wire import EventDecoder, Recall
-from liverecall.model.item_filter import ItemFilter
-from liverecall.model.search.index import Index
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
-from liverecall.model.version import Version
 from tests.harness.deployment import Deployment
 
 
@@ -27,8 +24,8 @@ def differences(deployment: Deployment) -> list[str]:
         with suppress(InvalidEventError):
             events.append(decode(message.value(), message.timestamp()[1], message.partition(), message.offset()))
     version, histories = ModelStore(deployment.models).require(), MemoryHistoryStore()
-    engine = Engine(HistorySettings(), EngineSettings(cache_mb=64), ListSettings().top_n)
-    engine.switch(LoadedModel(version.name, _index(version)))
+    engine = Engine(HistorySettings(), EngineSettings(cache_mb=64), ListSettings())
+    engine.model.load(version)
     lists: dict[str, bytes] = {}
     for start in range(0, len(events), 20_000):
         result = engine.process(events[start : start + 20_000], histories.read, lambda users: [""] * len(users))
@@ -59,7 +56,3 @@ def _alike(one: bytes | None, other: bytes | None) -> bool:
         return False
     scores = dict(zip(second.item_ids, second.scores))
     return bool(np.allclose(first.scores, [scores.get(item, second.scores[-1]) for item in first.item_ids], atol=0.003))
-
-
-def _index(version: Version) -> Index:
-    return Index(version.weights, version.refresh, ItemFilter(ListSettings()))

@@ -6,9 +6,12 @@ import safetensors.numpy
 import torch
 
 from liverecall.errors import ModelStoreError
+from liverecall.events.item_update import ItemUpdate
+from liverecall.model.catalogue import Catalogue
+from liverecall.model.settings import ListSettings
 from liverecall.model.store.export import export
 from liverecall.model.store.model_store import ModelStore
-from tests.support import ITEMS, LocalEngine, click
+from tests.support import ITEMS, LocalEngine, click, says
 
 
 def publish(store, times, keep=12):
@@ -19,7 +22,9 @@ def publish(store, times, keep=12):
 @pytest.mark.parametrize(
     "name", ["tower.safetensors", "catalogue.jsonl", "index.faiss", "manifest.json", "refresh.json"]
 )
-@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data.replace(b"e", b"a", 3)])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-9], lambda data: data.replace(b"e", b"a", 3).replace(b"I", b"J", 1)]
+)
 def test_a_damaged_file_is_refused(store, name, damage):
     path = next(path for path in store.folder.glob(f"[rw]*/*/{name}") if name != "manifest.json" or "w0" in str(path))
     path.write_bytes(damage(path.read_bytes()))
@@ -31,7 +36,7 @@ def test_a_refresh_neither_rewrites_nor_reloads_the_weights(store):
     held = store.require()
     pointer = store.publish(None, held.refresh, keep=2)
     assert (store.names(), pointer.name) == (["w000001"], "w000001-r000002")
-    assert store.load(pointer, held.weights).weights is held.weights
+    assert store.load(pointer, held).weights is held.weights
 
 
 def test_a_rollback_holds_its_weights_through_publishing_and_pruning_until_released(store):
@@ -56,7 +61,7 @@ def test_a_second_trainer_is_refused(store):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_an_export_gives_the_same_list_without_liverecall(version, tmp_path):
-    export(version, tmp_path)
+    export(version, ListSettings(), tmp_path)
     ids = json.loads((tmp_path / "ids.json").read_text())["items"]
     items = safetensors.numpy.load_file(tmp_path / "items.safetensors")
     rows = torch.tensor([ids.index(item) for item in ITEMS[:3]])
@@ -71,4 +76,26 @@ def test_weights_of_a_store_made_anew_are_not_taken_for_the_held_ones(store, tmp
     held, other = store.require(), ModelStore(tmp_path / "anew")
     pointer = other.publish(store.require().weights, held.refresh, keep=2)
     assert pointer.name == held.name
-    assert other.load(pointer, held.weights).weights is not held.weights
+    assert other.load(pointer, held).weights is not held.weights
+
+
+def test_a_reader_gets_the_whole_catalogue_from_wherever_it_stopped_and_the_folder_stays_small(store):
+    whole, readers = Catalogue(store.read_catalogue()[0]), []
+    for number in range(150):
+        if number % 37 == 0:
+            changes, segment = store.read_catalogue()
+            readers.append((Catalogue(changes), segment))
+        changed = whole.merge(next(says(**{ITEMS[number % 40]: ItemUpdate(f"price={number}")})))
+        store.catalogue.append(list(whole.changes(changed)), whole)
+    for catalogue, segment in readers:
+        for chunk in store.read_catalogue(segment)[0]:
+            catalogue.merge(chunk)
+        assert [catalogue[item].attributes for item in ITEMS] == [whole[item].attributes for item in ITEMS]
+    assert len(list((store.folder / "catalogue").iterdir())) < 100
+
+
+def test_a_version_whose_catalogue_is_damaged_is_refused(store):
+    path = next(store.folder.glob("catalogue/*/catalogue.msgpack"))
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ModelStoreError, match="cannot be used"):
+        store.require()

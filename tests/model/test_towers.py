@@ -13,8 +13,12 @@ from liverecall.engine.session_cache import Request, SessionCache
 from liverecall.engine.session_encoder import SessionEncoder
 from liverecall.events.history import History, HistoryPolicy
 from liverecall.events.settings import HistorySettings
+from liverecall.model.catalogue import Catalogue
 from liverecall.model.features import UserSequence
+from liverecall.model.item_filter import ItemFilter
+from liverecall.model.item_table import ItemTable
 from liverecall.model.script import export
+from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.model.towers import TOWERS
 from tests.support import ITEMS, SHOP, LocalEngine, click, learner_of, recompute, shoppers, small_config, version_of
@@ -34,6 +38,16 @@ def trained(name):
 @cache
 def engine_of(name):
     return LocalEngine(trained(name), SMALL)
+
+
+def table_of(version, network):
+    return ItemTable(network, Catalogue(version.catalogue), ItemFilter(ListSettings()))
+
+
+def encoder_of(version, network):
+    encoder = SessionEncoder(network, 50, 1 << 22)
+    encoder.load(table_of(version, network))
+    return encoder
 
 
 def clicks(items):
@@ -72,9 +86,7 @@ def test_padding_changes_nothing(name):
     sequences = [
         UserSequence(clicks(chance.sample(ITEMS, long)), clicks(chance.sample(ITEMS, 3))) for long in (0, 1, 40, 5)
     ]
-    together = SessionEncoder(network, 50, 1 << 22).interests(
-        [Request(str(n), s, 0, 0) for n, s in enumerate(sequences)]
-    )
+    together = encoder_of(trained(name), network).interests([Request(str(n), s, 0, 0) for n, s in enumerate(sequences)])
     np.testing.assert_allclose(together, np.concatenate([recompute(network, s) for s in sequences]), atol=2e-4)
 
 
@@ -82,7 +94,7 @@ steps = st.tuples(
     st.sampled_from("abc"),
     st.sampled_from([*ITEMS[::40], "unknown"]),
     st.sampled_from([1, 1, 1, 1, 1, 0, 700, -30, 700_000]),
-    st.sampled_from(["", "", "brand=Elm"]),
+    st.sampled_from(["", "", "brand=Elm", "category=garden"]),
     st.sampled_from([False, False, True]),
 )
 
@@ -91,13 +103,14 @@ steps = st.tuples(
 @given(st.lists(steps, min_size=12, max_size=45), st.sampled_from([0, 10_000, 1 << 20]))
 def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_cached(name, plan, size):
     local, policy, network = engine_of(name), HistoryPolicy(SMALL), trained(name).weights.network
+    catalogue = local.model.catalogue
     local.histories.records.clear()
-    local.engine.encoder.cache = SessionCache(network.tower, SMALL.session_max, size)
+    local.encoder.cache = SessionCache(network.tower, SMALL.session_max, size)
     histories, expected, batch, time = {user: History.decode(None) for user in "abc"}, {}, [], 0
     for place, (user, item, gap, attributes, cut) in enumerate(plan):
         batch.append(event := click(user, item, time := time + gap, attributes=attributes))
         policy.apply(histories[user], event)
-        expected[id(event)] = recompute(network, UserSequence.of(histories[user], policy, ""))[-1]
+        expected[id(event)] = recompute(network, UserSequence.of(histories[user], policy, ""), catalogue)[-1]
         if cut or place == len(plan) - 1:
             result = local.process(batch)
             for answered, interests in zip(result.answered, result.interests):
@@ -107,11 +120,11 @@ def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_
 
 def test_weights_loaded_into_the_compiled_tower_all_take_effect(name):
     network, sequence = trained(name).weights.network.snapshot(), UserSequence(clicks(ITEMS[:4]), clicks(ITEMS[50:54]))
-    encoder = SessionEncoder(network, 50, 1 << 22)
+    encoder = encoder_of(trained(name), network)
     encoder.interests([Request("u", sequence, 0, 0)])
     for weight in network.tower.state_dict().values():
         weight += 0.1 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
-    encoder.load(network)
+    encoder.load(table_of(trained(name), network))
     np.testing.assert_allclose(
         encoder.interests([Request("u", sequence, 0, 0)]), recompute(network, sequence), atol=2e-4
     )
@@ -119,6 +132,7 @@ def test_weights_loaded_into_the_compiled_tower_all_take_effect(name):
 
 def test_saved_equals_loaded(name, tmp_path):
     version, store, events = trained(name), ModelStore(tmp_path), shoppers(5, seed=9)
+    store.catalogue.append([], Catalogue(version.catalogue))
     store.publish(version.weights, version.refresh, keep=2)
     before, after = (LocalEngine(one).process(events).recalls for one in (version, store.require()))
     assert [(r.item_ids, r.scores) for r in before] == [(r.item_ids, r.scores) for r in after]

@@ -11,6 +11,7 @@ from liverecall.events.files.log import Log
 from liverecall.events.history import HistoryPolicy, Transition
 from liverecall.events.settings import HistorySettings, LogSettings
 from liverecall.model.ranking import MISS, estimate, gains
+from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.replay import report
 from liverecall.replay.baselines import BaselineParams, Baselines
@@ -21,7 +22,7 @@ from liverecall.replay.results import Scorer
 from liverecall.replay.run import Replay
 from liverecall.settings import HOUR
 from liverecall.trainer.fit import no_progress
-from liverecall.trainer.versions import make_refresh
+from liverecall.trainer.versions import publish
 from tests.support import NOW, SHOP, click, lists_in, shoppers, small_config, write_log
 
 EVENTS = shoppers(500, days=0.25)
@@ -115,7 +116,8 @@ def test_replay_and_a_live_worker_give_the_same_lists_from_the_same_model(deploy
     start = (NOW - HOUR) // 60_000 * 60_000
     events = [event for event in EVENTS if event.click.time < start + 60_000]
     run = Replay(data_of(tmp_path / "log.csv", events, start), small_config(), 50, no_progress)
-    ModelStore(deployment.models).publish(run.engine.served.index.weights, make_refresh(run.learner), keep=2)
+    weights, deployment.models = run.engine.model.recommender.version.weights, tmp_path / "replayed"
+    publish(ModelStore(deployment.models), run.learner, weights, None, ListSettings())
     replayed = {recall.user_id: recall for _, result in run.results() for recall in result.recalls}
     deployment.send(events)
     deployment.worker().ready()

@@ -1,9 +1,11 @@
 """The short run of bench/faults.py, and the proof that its oracle can fail."""
 
 import asyncio
+import re
 import signal
 import time
 from functools import partial
+from itertools import islice
 
 import pytest
 from aiokafka.errors import ProducerFenced
@@ -21,7 +23,7 @@ def test_nothing_is_lost_or_doubled_by_any_fault(deployment, broker):
     run = FaultRun(deployment, broker, shoppers(600, seed=8), list(FAULTS), seed=0)
     run.run()
     assert differences(deployment) == []
-    assert run.fenced  # a thawed worker did try to write
+    assert run.fenced  # a resumed worker did try to write
 
 
 def test_the_oracle_notices_when_offsets_are_committed_first(deployment):
@@ -54,13 +56,14 @@ def test_a_standby_takes_over_at_the_default_timeout(deployment):
     wait_for(lambda: first.metric("partitions") and second.metric("partitions"))
     deployment.send(events[:400])
     deployment.drain()
+    standbys = re.findall(r"Assigned (\d) partitions, and (\d) as standby", second.log)[-1]
+    assert standbys in (("1", "2"), ("2", "1"))
     first.kill()
     killed = time.monotonic()
     deployment.send(events[400:])
     wait_for(lambda: second.metric("partitions") == 3, 60)
     print(f"Failover took {time.monotonic() - killed:.1f} s")
     deployment.drain()
-    assert "as standby" in second.log
     assert differences(deployment) == []
 
 
@@ -83,3 +86,16 @@ def test_liveness_ends_when_the_loop_stops_coming_round():
     assert not monitor.alive
     monitor.heartbeat()
     assert monitor.alive
+
+
+def test_an_owner_claims_anew_before_the_broker_forgets_its_epoch_and_loses_nothing(deployment):
+    deployment.worker(prepare=partial(fault_injection.reclaim_every, 2.5)).ready()
+    events = iter(shoppers(200))
+
+    def claims():
+        deployment.send(islice(events, 10))
+        return sum(message.key() == b"claim" for message in deployment.read(deployment.changelog))
+
+    wait_for(lambda: claims() >= 4 * deployment.kafka.partitions, 30)
+    deployment.drain()
+    assert differences(deployment) == []

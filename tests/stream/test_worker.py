@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import count
 
 import confluent_kafka
 import psutil
@@ -11,12 +12,16 @@ from kafka.admin import ConfigResource, ConfigResourceType
 
 from liverecall.cli.broker import Broker, free_port
 from liverecall.errors import BrokerError
+from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.wire import encode_event
+from liverecall.model.store.model_store import ModelStore
 from liverecall.topics import bulk
+from liverecall.topics.cluster import catalogue_topic
 from liverecall.topics.settings import KafkaSettings
+from liverecall.trainer.train import train
 from tests.harness.deployment import Deployment, wait_for
 from tests.harness.oracle import differences
-from tests.support import ITEMS, click, lists_in, shoppers
+from tests.support import ITEMS, click, lists_in, shoppers, small_config
 
 
 def listed(deployment, event):
@@ -81,17 +86,64 @@ def test_events_placed_anywhere_give_the_same_state_and_clicks_is_never_written(
     assert len(list(deployment.read(deployment.kafka.clicks_topic))) == len(events)
 
 
-def test_items_and_users_topics_reach_the_lists_with_no_trainer(deployment):
-    deployment.worker().ready()
-    first = listed(deployment, click("a", ITEMS[0])).item_ids
+def fallback(deployment):
+    return json.loads(deployment.newest(deployment.kafka.fallback_topic).get(b"fallback", "{}")).get("item_ids", [])
+
+
+def test_the_items_topic_reaches_lists_and_the_fallback_with_no_trainer_and_what_is_unreadable_is_rejected(deployment):
+    worker, kafka = deployment.worker("--deny=brand=Elm").ready(), deployment.kafka
+    first, popular = listed(deployment, click("a", ITEMS[0])).item_ids, wait_for(lambda: fallback(deployment))
+    assert not any("Elm" in item for item in popular)
+    mixed = b'{"available": 0, "attributes": {"size": {"cm": 3}}}'
     deployment.send_raw(
-        [(first[0], b'{"available": false}'), (first[1], None), (b"x", b"rubbish")], deployment.kafka.items_topic
+        [(first[0], mixed), (first[1], None), (b"x", b"rubbish"), (popular[0], None)], kafka.items_topic
     )
-    users = iter(range(100))
-    later = wait_for(
-        lambda: first[1] not in (items := listed(deployment, click(f"u{next(users)}", ITEMS[0])).item_ids) and items, 10
-    )
-    assert (later[:48], len(later)) == (first[2:], 50)
+    wait_for(lambda: popular[0] not in fallback(deployment), 10)
+    later = listed(deployment, click("b", ITEMS[0])).item_ids
+    assert (later[:47], len(later)) == ([item for item in first[2:] if item != popular[0]][:47], 50)
+    wait_for(lambda: b"offsets" in deployment.newest(catalogue_topic(kafka)))
+    assert worker.stop() == 0
+    serve(deployment, [click("c", ITEMS[0])])  # which does not reject them again
+    rejected = [(message.value(), dict(message.headers())) for message in deployment.read(kafka.rejected_topic)]
+    assert [(value, about["topic"].decode()) for value, about in rejected] == [
+        (v, kafka.items_topic) for v in (mixed, b"rubbish")
+    ]
+    assert b"'size'" in rejected[0][1]["reason"]
+
+
+def test_the_users_topic_reaches_the_lists_with_no_trainer(deployment):
+    gold = [event for n in range(200) for event in (click(f"g{n}", "x", n), click(f"g{n}", "golden", n + 0.5))]
+    plain = [event for n in range(400) for event in (click(f"p{n}", "x", n), click(f"p{n}", "plain", n + 0.5))]
+    events, deployment.models = sorted(gold + plain, key=lambda event: event.click.time), deployment.folder / "plans"
+    users = Descriptions({event.user: "plan=gold" for event in gold})
+    train(ModelStore(deployment.models), small_config(epochs=12), [events], len(events), Descriptions(), users)
+    deployment.worker().ready()
+    assert listed(deployment, click("u", "x")).item_ids[0] == "plain"
+    deployment.send_raw([(b"u", b'{"attributes": {"plan": "gold"}}')], deployment.kafka.users_topic)
+    seconds = count(1)
+    wait_for(lambda: listed(deployment, click("u", "x", next(seconds) * 1_000_000)).item_ids[0] == "golden", 10)
+
+
+def test_a_withdrawal_outlives_compaction_a_restart_on_old_weights_and_train(deployment, store):
+    kafka, worker = deployment.kafka, deployment.worker().ready()
+    alter(deployment, kafka.items_topic, cleanup_policy="compact", segment_ms="100", min_cleanable_dirty_ratio="0.01")
+    alter(deployment, kafka.items_topic, min_compaction_lag_ms="0", max_compaction_lag_ms="200")
+    off, adult, by_file, *_ = listed(deployment, click("a", ITEMS[0])).item_ids
+    deployment.send_raw([(off, None), (adult, b'{"attributes": {"category": "adult"}}')], kafka.items_topic)
+    wait_for(lambda: b"offsets" in deployment.newest(catalogue_topic(kafka)))
+    assert worker.stop() == 0
+
+    def compacted():
+        deployment.send_raw([(item, b'{"attributes": {"price": 5}}') for item in (off, adult)], kafka.items_topic)
+        return all(b"price" in (message.value() or b"") for message in deployment.read(kafka.items_topic))
+
+    wait_for(compacted, 60, "compaction", pause=0.5)
+    worker = deployment.worker("--deny=category=adult", "--top-n=1000", state="new").ready()
+    assert set(ITEMS) - set(listed(deployment, click("b", "x")).item_ids) == {off, adult}
+    items = Descriptions({off: "brand=x", by_file: "category=adult"})
+    train(store, small_config(), [events := shoppers(300)], len(events), items, Descriptions())
+    wait_for(lambda: worker.metric("model_info", version=store.pointer().name))
+    assert set(ITEMS) - set(listed(deployment, click("c", "x")).item_ids) == {off, adult, by_file}
 
 
 def test_forget_erases_the_record_the_list_and_the_interests(deployment):

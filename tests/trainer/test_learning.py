@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 import torch
 
+from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings
+from liverecall.model.settings import ListSettings
 from liverecall.settings import DAY, MINUTE
 from liverecall.trainer import loss
 from liverecall.trainer.examples import ExampleCollector
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.popularity import Popularity
 from liverecall.trainer.settings import TrainingSettings
+from liverecall.trainer.versions import build_version
 from tests.support import ITEMS, NOW, LocalEngine, click, learner_of, shoppers, small_config, version_of
 
 
@@ -100,7 +103,7 @@ def test_the_very_first_clicks_keep_their_weight():
     assert len(learner.vocabularies.items.rows) == 20
 
 
-def test_users_outside_the_sample_add_items_but_cannot_stuff_the_ballot():
+def test_users_outside_the_sample_add_items_but_no_popularity():
     learner = Learner(small_config())
     learner.observe(crowd("a", 100, 0))
     learner.collector.share = 0.0
@@ -122,7 +125,9 @@ def test_a_flood_of_one_off_ids_and_attribute_names_stays_bounded_and_spares_wha
     for wave in range(12):
         learner.observe([click(f"u{wave}-{n}", f"i{wave}-{n}", wave, attributes=f"a{wave}-{n}=1") for n in range(300)])
         learner.retire()
-    assert (len(vocabularies.items), len(vocabularies.tokens)) <= (501, 61)
+    assert len(vocabularies.items) <= 501
+    assert len(vocabularies.tokens) <= 61
+    assert len(learner.items.catalogue.items) < 1500
     assert len(learner.collector.histories.records) <= 500
     assert vocabularies.items.rows[kept] == row
     assert torch.equal(learner.network.item_table[row], vector)
@@ -157,3 +162,17 @@ def test_the_tower_learns_from_event_types_and_profiles():
         version_of(learner_of(sorted(events, key=lambda event: event.click.time), small_config(epochs=8)))
     )
     assert [local.items(click(answer, "x", **fields))[0] for answer, fields in cases.items()] == list(cases)
+
+
+@pytest.mark.parametrize(("described", "needed"), [(ITEMS, 3), (ITEMS[:100], 1)])
+def test_where_the_owners_items_take_nine_clicks_in_ten_another_needs_three_users(described, needed):
+    learner = Learner(small_config())
+    learner.preload(Descriptions(dict.fromkeys(described, "")), Descriptions())
+    learner.observe(shoppers(40))
+    local = LocalEngine(version := version_of(learner), lists=ListSettings(top_n=1000))
+    for users in (1, 2, 3):
+        learner.observe([click(f"fan{users}", "typo", seconds) for seconds in range(12)])
+        local.model.load(build_version(learner, version.weights))
+        assert ("typo" in local.model.recommender.fallback().item_ids) == (users >= needed)
+    strict = LocalEngine(version_of(learner), lists=ListSettings(top_n=1000, described_only=True))
+    assert set() < set(strict.model.recommender.fallback().item_ids) <= set(described)

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from liverecall.events.event import Event
 from liverecall.events.item_update import ItemUpdate
-from liverecall.model.version import Version
+from liverecall.model.settings import ListSettings
 from liverecall.model.vocabulary import Vocabularies
 from liverecall.settings import MINUTE
 from liverecall.trainer import checkpoint
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.schedule import Schedule
-from tests.support import ITEMS, NOW, LocalEngine, click, shoppers, small_config
+from liverecall.trainer.versions import publish
+from tests.support import ITEMS, NOW, LocalEngine, click, resumed, says, shoppers, small_config, version_of
 
 
 def later(count, seed=3):
@@ -27,7 +28,7 @@ def later(count, seed=3):
 
 @pytest.fixture
 def schedule(store):
-    return Schedule(checkpoint.load(store.folder, small_config())[0], store.require().weights, NOW)
+    return Schedule(resumed(store)[0], store.require().weights, NOW)
 
 
 def test_the_first_click_is_enough_for_a_version():
@@ -35,13 +36,13 @@ def test_the_first_click_is_enough_for_a_version():
     assert schedule.tick(NOW) is None
     schedule.learner.observe([click("u", "a")])
     weights = schedule.tick(NOW + 1).weights
-    assert LocalEngine(Version("v", weights, schedule.refresh_for(weights))).items(click("v", "b")) == ["a"]
+    assert LocalEngine(version_of(schedule.learner, weights)).items(click("v", "b")) == ["a"]
 
 
 def test_a_new_item_competes_from_the_next_refresh_on_its_attributes_and_popularity(schedule):
     schedule.learner.observe([click(str(n), "novelty", attributes="brand=Elm\ncategory=garden") for n in range(60)])
     assert schedule.tick(NOW + MINUTE).weights is None
-    local = LocalEngine(Version("v", schedule.serving, schedule.refresh_for(schedule.serving)))
+    local = LocalEngine(version_of(schedule.learner, schedule.best))
     assert "novelty" in local.items(click("gardener", "Elm seed tray Pro"))[:10]
     assert "novelty" not in local.items(click("baker", "Alder loaf tin Pro"))[:10]
 
@@ -67,8 +68,9 @@ def test_a_round_frees_what_it_replaces_without_the_garbage_collector(schedule, 
     for number in (1, 2):
         schedule.learner.observe(later(100, seed=number))
         weights = schedule.tick(NOW + number * 20 * MINUTE).weights
-        store.load(store.publish(weights, schedule.refresh_for(weights), 2), None)
-        checkpoint.save(store.folder, schedule.learner, checkpoint.Reading())
+        publish(store, schedule.learner, weights, None, ListSettings())
+        store.require()
+        checkpoint.save(store, schedule.learner, checkpoint.ReadPosition())
     before = alive()
     gc.collect()
     assert alive() == before
@@ -88,8 +90,8 @@ def test_bad_weights_are_withheld(schedule, caplog, factor, reason, recovers):
 
 def test_a_learner_from_a_checkpoint_goes_on_exactly_like_the_one_that_saved_it(schedule, store):
     schedule.learner.observe(later(5))
-    checkpoint.save(store.folder, schedule.learner, checkpoint.Reading(skip_until=7))
-    twin, reading = checkpoint.load(store.folder, small_config())
+    checkpoint.save(store, schedule.learner, checkpoint.ReadPosition(skip_until=7))
+    twin, reading = resumed(store)
     for learner in (schedule.learner, twin):
         learner.random = np.random.default_rng(0)
         torch.manual_seed(0)
@@ -114,5 +116,5 @@ def test_taking_over_from_weights_alone_learns_nothing_twice(version):
 def test_a_catalogue_that_has_retired_to_nothing_publishes_nothing():
     schedule = Schedule(Learner(small_config()), None, NOW)
     for available in (True, False):
-        schedule.learner.describe("a", ItemUpdate(available=available))
+        schedule.learner.items.merge(says(a=ItemUpdate(available=available)))
     assert schedule.tick(NOW).weights is None

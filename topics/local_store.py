@@ -1,7 +1,7 @@
 """A worker's RocksDB: a copy of some changelog partitions, and of the users topic.
 
 A key is two bytes of partition and then the changelog's key. A value is six bytes of write time and then the
-record. Under the empty key of each partition lies its bookmark, written in one batch with what it accounts for.
+record. Under the empty key of each partition lie its offsets, written in one batch with what they account for.
 """
 
 import logging
@@ -21,8 +21,8 @@ from liverecall.events.attributes import Attributes
 from liverecall.events.history_store import user_key
 from liverecall.events.times import now_ms
 from liverecall.settings import HOUR
-from liverecall.topics.clients import Offsets
 from liverecall.topics.cluster import TOMBSTONE_LIFE
+from liverecall.topics.reader import Offsets
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _LEAST_SWEPT, _MOST_SWEPT = 500, 30_000
 Entry = tuple[bytes, bytes | None, int]  # a key, its record or None, and when that was written
 
 
-class State:
+class LocalStore:
     def __init__(self, folder: Path, cache_mb: int, read_only: bool = False) -> None:
         self._path, self._cursor = folder / _FOLDER, b""
         self._damaged = folder / "damaged"

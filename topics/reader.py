@@ -1,17 +1,16 @@
-"""Plain kafka-python clients, for following a topic and for sending a few records."""
+"""Reading a whole topic with kafka-python."""
 
-import asyncio
 import logging
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, TopicPartition
 from msgspec import Struct, field
 
 from liverecall.errors import InvalidEventError
-from liverecall.events.item_update import ItemUpdate
+from liverecall.events.attributes import Attributes
 from liverecall.events.times import now_ms
-from liverecall.events.wire import decode_description
+from liverecall.events.wire import decode_profile
 from liverecall.topics.cluster import Topic, connection
 from liverecall.topics.settings import KafkaSettings
 
@@ -28,13 +27,8 @@ class Offsets(Struct):
     saved: int = 0  # wall-clock milliseconds
 
 
-async def with_timeout(stopping: Coroutine[Any, Any, None]) -> None:
-    """Stop an aiokafka client, without waiting for a broker that has gone."""
-    await asyncio.wait([asyncio.create_task(stopping)], timeout=5)
-
-
 class TopicReader:
-    """Reads all partitions of a topic, outside any group: from a bookmark, or else from a record time.
+    """Reads all partitions of a topic, outside any group: from saved offsets, or else from a record time.
 
     With a `key` it yields only that key's records, and with a `partition` it reads only that one.
     """
@@ -100,23 +94,13 @@ class TopicReader:
             consumer.seek(place, positions[place.partition])
 
 
-def descriptions(records: Iterable[ConsumerRecord]) -> Iterator[tuple[str, ItemUpdate]]:
-    """The readable ones among records of the items or users topic."""
+def profiles(records: Iterable[ConsumerRecord]) -> Iterator[tuple[str, Attributes]]:
+    """The readable ones among records of the users topic."""
     unreadable = []
     for record in records:
         try:
-            yield decode_description(record.key, record.value)
+            yield decode_profile(record.key, record.value)
         except InvalidEventError as error:
             unreadable.append(f"{record.topic}/{record.partition} at {record.offset}: {error}")
     if unreadable:
         log.warning("Skipped %d unreadable records, the first in %s", len(unreadable), unreadable[0])
-
-
-def producer(settings: KafkaSettings) -> KafkaProducer:
-    return KafkaProducer(
-        **connection(settings),
-        linger_ms=5,
-        allow_auto_create_topics=False,
-        reconnect_backoff_max_ms=2000,
-        metrics_enabled=False,
-    )
