@@ -60,7 +60,7 @@ def rules(models: Path, items: int) -> None:
             histories.write(result.writes, 0)
         seconds = time.process_time() - began
         assert result.recommender
-        index, query = result.recommender.index, (result.interests, nothing_seen(len(result.interests)), 50)
+        index, query = result.recommender.index, (result.lists.interests, nothing_seen(len(result.lists.interests)), 50)
         results[name] = {
             "CPU µs per event": seconds / (len(events) - 1024) * 1e6,
             "agreement with exact search, %": 100 * agreement(index.search(*query), index.search_exactly(*query)),

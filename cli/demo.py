@@ -130,7 +130,7 @@ def _show(recall: Recall, labels: dict[str, str]) -> None:
     found = list(zip(recall.item_ids, recall.scores, recall.interests))
     rows = [(n, item, labels.get(item, ""), f"{score:.2f}", k) for n, (item, score, k) in enumerate(found[:_SHOWN], 1)]
     terminal.out.print(terminal.table(None, ("", f"list from {recall.model_version}", "", "score", "interest"), rows))
-    for interest in sorted(set(recall.interests)):
+    for interest in sorted(set(recall.interests) - {-1}):
         kinds = Counter(labels.get(item) or "items" for item, _, k in found if k == interest)
         finds = ", ".join(f"{count} {label}" for label, count in kinds.most_common(3))
         terminal.out.print(terminal.printable(f"  interest {interest} finds {finds}"), style="dim")

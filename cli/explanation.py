@@ -19,7 +19,7 @@ def render(why: Explanation) -> RenderableType:
     )
     sets = ((name, _some(values, _MOST)) for name, values in history.attribute_sets().items())
     reasons = (
-        (place, r.item, f"{r.affinity + r.popularity:.3f}", f"{r.affinity:+.3f}", f"{r.popularity:.3f}", r.interest)
+        (place, r.item, f"{r.score:.3f}", str(r.sources), f"{r.affinity:+.3f}", f"{r.popularity:.3f}")
         for place, r in enumerate(why.reasons, 1)
     )
     hidden = f"\nNever listed: {_some(list(history.hidden), _MOST)}" if history.hidden else ""
@@ -31,9 +31,10 @@ def render(why: Explanation) -> RenderableType:
         if history.start
         else "No long-term history yet",
         "",
+        f"Remembered from before: {_some(list(reversed(history.summary)), _MOST) or 'nothing'}\n",
         interests(why),
         "",
-        table("List", ("", "item", "score", "affinity", "log popularity", "interest"), reasons),
+        table("List", ("", "item", "score", "found by", "affinity", "log popularity"), reasons),
     )
 
 

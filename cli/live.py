@@ -1,4 +1,4 @@
-"""Commands that talk to Kafka: worker, trainer, produce and subscribe."""
+"""Commands that talk to Kafka: worker, trainer, produce, subscribe and migrate."""
 
 import signal
 import sys
@@ -151,3 +151,15 @@ def subscribe(chosen: Chosen, user: str | None, from_start: bool, follow: bool) 
                 line = record.value or encode(Recall(record.key.decode(errors="replace"), [], [], [], "", None))
                 sys.stdout.buffer.write(line + b"\n")
             sys.stdout.flush()
+
+
+@click.command(cls=GroupedCommand)
+@option("--from-app-id", required=True, help="The app id to copy from. Stop its workers first.")
+@settings(KafkaSettings, HistorySettings)
+def migrate(chosen: Chosen, from_app_id: str) -> None:
+    """Carry users' histories and the catalogue over to a new --app-id."""
+    from liverecall.topics.migration import migrate
+
+    new = chosen(KafkaSettings)
+    count = migrate(chosen(KafkaSettings, app_id=from_app_id), new, chosen(HistorySettings).window)
+    click.echo(f"Copied {counted(count, 'record')} from {from_app_id} to {new.app_id}")

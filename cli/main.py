@@ -20,7 +20,7 @@ def cli() -> None:
 for command in (
     *(local.demo, local.broker),
     *(offline.train, offline.replay, offline.evaluate),
-    *(live.worker, live.trainer, live.produce, live.subscribe),
+    *(live.worker, live.trainer, live.produce, live.subscribe, live.migrate),
     *(versions.models, versions.inspect),
 ):
     cli.add_command(command)

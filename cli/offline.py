@@ -1,6 +1,7 @@
 """Commands that work on files: train, replay and evaluate."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from liverecall.trainer.learner import TrainingConfig
 
 LEARNING = (HistorySettings, TowerSettings, TrainingSettings, ScheduleSettings)
+_NOT_IN_EVALUATE = ["tower", "held_out", "max_users", *ListSettings.model_fields.keys() - {"blend"}]
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 logs_argument = click.argument("logs", nargs=-1, required=True, metavar="LOG...")
@@ -102,6 +104,7 @@ def train(chosen: Chosen, logs: tuple[str, ...], models: Path, until: str | None
 @option("--test-from", help="When the test begins.  [default: at the last tenth of the events]")
 @option("--test-until", help="When the test ends.  [default: with the log]")
 @option("--recalls", type=click.Path(dir_okay=False, path_type=Path), help="Write the test window's lists here.")
+@option("--frozen", is_flag=True, help="Learn and count nothing once the test begins, as the papers do.")
 @_towers_option
 @settings(LogSettings, ListSettings, *LEARNING, without=["tower"])
 def replay(
@@ -111,6 +114,7 @@ def replay(
     test_from: str | None,
     test_until: str | None,
     recalls: Path | None,
+    frozen: bool,
     tower: tuple[str, ...],
 ) -> None:
     """Evaluate on a log in time order, beside strong baselines."""
@@ -122,7 +126,7 @@ def replay(
     from liverecall.replay.in_time_order import replay
 
     data, configs = (
-        EvaluationData(log, start, end, items, users, chosen(ListSettings)),
+        EvaluationData(log, start, end, items, users, chosen(ListSettings), frozen),
         _training_configs(chosen, tower),
     )
     out.mkdir(parents=True, exist_ok=True)
@@ -136,17 +140,18 @@ def replay(
 @_out_option
 @option("--min-events", type=click.IntRange(1), default=5, show_default=True, help="Drop rarer items, then users.")
 @_towers_option
-@settings(LogSettings, HistorySettings, TowerSettings, TrainingSettings, without=["tower", "held_out", "max_users"])
+@settings(LogSettings, HistorySettings, TowerSettings, TrainingSettings, ListSettings, without=_NOT_IN_EVALUATE)
 def evaluate(chosen: Chosen, logs: tuple[str, ...], out: Path, min_events: int, tower: tuple[str, ...]) -> None:
     """Evaluate by the papers' leave-one-out protocol."""
     log, (items, users) = read_log(chosen, logs), read_described(chosen)
     process.configure_threads(process.training_threads())
-    from liverecall.replay.leave_one_out import evaluate
+    from liverecall.replay.leave_one_out import HISTORY_DEFAULTS, evaluate
 
-    configs = _training_configs(chosen, tower)
+    history = chosen(HistorySettings).with_defaults(HISTORY_DEFAULTS)
+    configs = [replace(config, history=history) for config in _training_configs(chosen, tower)]
     out.mkdir(parents=True, exist_ok=True)
     with terminal.progress() as progress:
-        results = evaluate(log, configs, items, users, min_events, progress)
+        results = evaluate(log, configs, items, users, min_events, progress, chosen(ListSettings).blend)
     _show(results, out)
 
 

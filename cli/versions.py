@@ -10,6 +10,7 @@ from liverecall.cli.offline import FOLDER, models_option
 from liverecall.cli.options import Chosen, GroupedCommand, option, settings
 from liverecall.events.settings import HistorySettings
 from liverecall.model.settings import ListSettings
+from liverecall.settings import counted
 from liverecall.topics.settings import KafkaSettings
 
 if TYPE_CHECKING:
@@ -104,7 +105,10 @@ def inspect(chosen: Chosen, user: str, models: Path, state: Path | None) -> None
     model = LiveModel(policy, chosen(ListSettings), cache_mb=1)
     history, profile = look_up(user, chosen(KafkaSettings), state, model.catalogue, model.merge)
     if not history.clicks:
-        click.echo(f"No clicks are held for {terminal.printable(user)}: they get the fallback list")
+        remembered = counted(len(history.summary), "item")
+        click.echo(
+            f"{terminal.printable(user)} has no recent clicks, and {remembered} remembered: they get the fallback list"
+        )
         return
     model.load(version)
     assert model.recommender

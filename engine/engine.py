@@ -1,14 +1,13 @@
 """The engine keeps histories: a batch of events in, records out, and for each event a list from the recommender."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
-import numpy as np
 from msgspec import Struct
 
 from liverecall.engine.live_model import LiveModel
-from liverecall.engine.recommender import Recommender
+from liverecall.engine.recommender import Lists, Recommender
 from liverecall.engine.session_cache import Request
 from liverecall.engine.settings import EngineSettings
 from liverecall.events import history_store
@@ -19,36 +18,44 @@ from liverecall.events.settings import HistorySettings
 from liverecall.events.wire import Recall
 from liverecall.model.features import UserSequence
 from liverecall.model.settings import ListSettings
-from liverecall.model.vocabulary import Floats
 
 _APPENDED = (Outcome.EXTENDED, Outcome.OPENED)
 Profiles = Callable[[list[str]], list[Attributes]]
 
 
-@dataclass
-class Result:
-    writes: history_store.Writes = field(default_factory=dict)
-    outcomes: list[Outcome] = field(default_factory=list)  # one for each event
-    forgotten: list[str] = field(default_factory=list)  # users whose lists go, before `recalls` are published
-    recalls: list[Recall] = field(default_factory=list)  # each user's in order
-    answered: list[Event] = field(default_factory=list)  # one for each list
-    interests: Floats = field(default_factory=lambda: np.zeros((0, 0, 0), np.float32))
-    # Each applied event, with the click before it if the two are a pair: one visit, and an item new to the user.
-    applied: list[tuple[Event, Click | None]] = field(default_factory=list)
-    recommender: Recommender | None = None  # that made the lists
-    seconds: dict[str, float] = field(default_factory=dict)
-
-
-class _SessionRun(Struct):
+class SessionRun(Struct):
     """Consecutive clicks of one session, and the events among them that get a list."""
 
     request: Request
     events: list[Event]
 
 
+@dataclass
+class Applied:
+    """What events did to their users' histories."""
+
+    outcomes: list[Outcome] = field(default_factory=list)  # one for each event
+    changed: list[str] = field(default_factory=list)  # users
+    forgotten: list[str] = field(default_factory=list)  # users whose lists go, before new ones are published
+    runs: list[SessionRun] = field(default_factory=list)  # each user's in order
+    # Each event that changed a history, with the click before it if the two are a pair.
+    pairs: list[tuple[Event, Click | None]] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    applied: Applied
+    writes: history_store.Writes
+    seconds: dict[str, float]
+    recommender: Recommender | None = None
+    answered: list[Event] = field(default_factory=list)  # one for each list
+    recalls: list[Recall] = field(default_factory=list)
+    lists: Lists | None = None  # the same as arrays
+
+
 class Engine:
     def __init__(self, history: HistorySettings, settings: EngineSettings, lists: ListSettings) -> None:
-        self.policy, self._settings = HistoryPolicy(history), settings
+        self.policy, self._every = HistoryPolicy(history), settings.publish == "every"
         self.model = LiveModel(self.policy, lists, settings.cache_mb)
 
     def uncache(self) -> None:
@@ -59,55 +66,64 @@ class Engine:
 
     def process(self, events: Sequence[Event], read: history_store.Reader, profiles: Profiles) -> Result:
         """Apply events in order. Without a version, only the records change."""
-        result, began = Result(), perf_counter()
-        histories = history_store.load(dict.fromkeys([event.user for event in events]), read)
+        began, writes = perf_counter(), history_store.Writes()
+        histories = history_store.load([event.user for event in events], read)
         stored = dict(zip(histories, profiles(list(histories))))
+        wanted = self._every if self.model.recommender else None
+        applied = apply_events(events, histories, stored, self.policy, wanted)
+        forgotten = set(applied.forgotten)
+        for user in applied.changed:
+            writes |= history_store.save(user, histories[user], user in forgotten)
+        result = Result(applied, writes, {"state": perf_counter() - began})
         with self.model.lock:
             result.recommender = recommender = self.model.recommender
-            runs = self._apply(events, histories, stored, result)
-            result.seconds["state"] = perf_counter() - began
-            if recommender and runs:
-                lists, began = recommender.recommend([run.request for run in runs]), perf_counter()
-                result.answered, result.interests = [event for run in runs for event in run.events], lists.interests
-                result.recalls = recommender.recalls(lists.top, result.answered)
-                result.seconds.update(lists.seconds, lists=perf_counter() - began)
+            if recommender:
+                for user in forgotten:
+                    recommender.encoder.cache.drop(user)
+            if recommender and applied.runs:
+                result.lists, began = recommender.recommend([run.request for run in applied.runs]), perf_counter()
+                result.answered = [event for run in applied.runs for event in run.events]
+                result.recalls = recommender.recalls(result.lists.top, result.answered)
+                result.seconds.update(result.lists.seconds, lists=perf_counter() - began)
         return result
 
-    def _apply(
-        self, events: Sequence[Event], histories: dict[str, History], profiles: dict[str, str], result: Result
-    ) -> list[_SessionRun]:
-        policy, every, outcomes = self.policy, self._settings.publish == "every", result.outcomes
-        runs: dict[str, list[_SessionRun]] = {}
-        for event in events:
-            user, history = event.user, histories[event.user]
-            outcomes.append(outcome := policy.apply(history, event))
-            if outcome in UNCHANGED:
-                continue
-            mine = runs.setdefault(user, [])
-            if outcome is Outcome.FORGOTTEN:
+
+def apply_events(
+    events: Sequence[Event],
+    histories: dict[str, History],
+    profiles: Mapping[str, Attributes],
+    policy: HistoryPolicy,
+    every: bool | None,
+) -> Applied:
+    """Change the histories, and ask for a list after `every` event, after each user's last (False), or never (None)."""
+    applied, runs = Applied(), dict[str, list[SessionRun]]()
+    for event in events:
+        user, history = event.user, histories[event.user]
+        applied.outcomes.append(outcome := policy.apply(history, event))
+        if outcome in UNCHANGED:
+            continue
+        mine = runs.setdefault(user, [])
+        if outcome is Outcome.FORGOTTEN:
+            mine.clear()
+            applied.forgotten.append(user)
+            continue
+        if every is None:
+            continue
+        paired = outcome in _APPENDED and policy.transition(history) is Transition.PAIR
+        applied.pairs.append((event, history.clicks[-2] if paired else None))
+        if outcome is Outcome.EXTENDED and mine and mine[-1].request.sequence.session:
+            run = mine[-1]
+            run.request.sequence.session.append(event.click)
+            run.events.append(event)
+            if not every:
+                run.request.first += 1
+                del run.events[0]
+        else:
+            sequence = UserSequence.of(history, policy, profiles.get(user, ""))
+            last = len(sequence.session) - 1
+            cached = last if outcome is Outcome.EXTENDED else 0
+            if not every:
                 mine.clear()
-                result.forgotten.append(user)
-                if result.recommender:
-                    result.recommender.encoder.cache.drop(user)
-                continue
-            if not result.recommender:
-                continue
-            paired = outcome in _APPENDED and policy.transition(history) is Transition.PAIR
-            result.applied.append((event, history.clicks[-2] if paired else None))
-            if outcome is Outcome.EXTENDED and mine and mine[-1].request.sequence.session:
-                run = mine[-1]
-                run.request.sequence.session.append(event.click)
-                run.events.append(event)
-                if not every:
-                    run.request.first += 1
-                    del run.events[0]
-            else:
-                sequence = UserSequence.of(history, policy, profiles[user])
-                last = len(sequence.session) - 1
-                request = Request(user, sequence, last, last if outcome is Outcome.EXTENDED else 0, history.hidden)
-                if not every:
-                    mine.clear()
-                mine.append(_SessionRun(request, [event]))
-        for user in runs:
-            result.writes |= history_store.save(user, histories[user])
-        return [run for mine in runs.values() for run in mine]
+            mine.append(SessionRun(Request(user, sequence, last, cached, history.hidden, history.summary), [event]))
+    applied.changed, applied.runs = list(runs), [run for mine in runs.values() for run in mine]
+    return applied

@@ -10,6 +10,7 @@ from liverecall.engine.session_cache import Request
 from liverecall.events.attributes import Attributes, overlay
 from liverecall.events.history import History
 from liverecall.model.features import UserSequence
+from liverecall.model.search.blend import Source
 from liverecall.model.towers.hybrid import Hybrid
 from liverecall.model.vocabulary import Floats
 
@@ -17,7 +18,9 @@ from liverecall.model.vocabulary import Floats
 @dataclass
 class Reason:
     item: str
-    interest: int
+    score: float
+    sources: Source
+    interest: int  # -1 unless the tower found it
     affinity: float
     popularity: float  # its logarithm
 
@@ -37,11 +40,16 @@ class Explanation:
 @torch.no_grad()
 def explain(user: str, history: History, profile: Attributes, recommender: Recommender) -> Explanation:
     sequence, table = UserSequence.of(history, recommender.policy, profile), recommender.index.table
-    top = recommender.recommend([Request(user, sequence, len(sequence.session) - 1, 0, history.hidden)]).top
-    bias, tower = recommender.index.bias, table.network.tower
+    lists = recommender.recommend(
+        [Request(user, sequence, len(sequence.session) - 1, 0, history.hidden, history.summary)]
+    )
+    top, bias, tower = lists.top, recommender.index.bias, table.network.tower
+    affinities = (table.vectors[top.rows[0]] @ lists.interests[0].T).max(axis=1)
     reasons = [
-        Reason(table.names[row], int(interest), float(score - bias[row]), float(bias[row]))
-        for row, score, interest in zip(top.rows[0], top.scores[0], top.interests[0])
+        Reason(table.names[row], float(score), Source(int(sources)), int(interest), float(affinity), float(bias[row]))
+        for row, score, sources, interest, affinity in zip(
+            top.rows[0], top.scores[0], lists.sources[0], top.interests[0], affinities
+        )
         if row
     ]
     attributes = table.catalogue.attributes_at_click

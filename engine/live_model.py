@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 
 from liverecall.engine.recommender import Recommender
 from liverecall.engine.session_encoder import SessionEncoder
@@ -10,16 +11,20 @@ from liverecall.model.catalogue import Catalogue, CatalogueChanges
 from liverecall.model.item_filter import ItemFilter
 from liverecall.model.item_table import ItemTable
 from liverecall.model.search.calibration import calibrate, suits
+from liverecall.model.search.counts import counts_from
 from liverecall.model.search.index import Index, SearchPlan
+from liverecall.model.search.sources import CountSources
 from liverecall.model.settings import ListSettings
-from liverecall.model.version import Version
+from liverecall.model.version import Version, Weights
 
 
 class LiveModel:
     """One thread may change it while others use `recommender` under `lock`. Slow work is done outside the lock."""
 
-    def __init__(self, policy: HistoryPolicy, lists: ListSettings, cache_mb: int) -> None:
-        self.catalogue, self.lock = Catalogue(), threading.Lock()
+    def __init__(
+        self, policy: HistoryPolicy, lists: ListSettings, cache_mb: int, catalogue: Catalogue | None = None
+    ) -> None:
+        self.catalogue, self.lock = catalogue or Catalogue(), threading.Lock()
         self.recommender: Recommender | None = None
         self._policy, self._lists, self._cache_bytes = policy, lists, cache_mb << 20
 
@@ -35,34 +40,52 @@ class LiveModel:
 
     def load(self, version: Version) -> list[str]:
         """Serve this version from the next list on. Only new weights empty the cache. Returns as `merge` does."""
-        changed = self.merge(version.catalogue)
-        self._switch(version)
+        changed, old, weights = self.merge(version.catalogue), self.recommender, version.weights
+        updates = version.counts
+        if old and not any(update.whole for update in updates):
+            counts = old.sources.counts
+        else:
+            counts, updates = counts_from(updates), []
+        if old and old.version.weights is weights:
+            table, plan, encoder = old.index.table, old.index.plan, old.encoder
+        else:
+            table = ItemTable(weights.network, self.catalogue, ItemFilter(self._lists))
+            plan, encoder = weights.info.plan, self._encoder(weights)
+        sources = (
+            old.sources
+            if old and (old.sources.table, old.sources.counts) == (table, counts)
+            else CountSources(table, counts)
+        )
+        if table.filter.has_rules and not (
+            old and old.index.table is table
+        ):  # the trainer's plan was tried without them
+            plan = calibrate(_index(sources, version, SearchPlan()), weights.queries)
+        if not old:
+            table.filter.warn_of_unmatched([*table.names, *self.catalogue.items], self.catalogue.items.values())
+        with self.lock:
+            for update in updates:
+                sources.apply(update)
+            if not old or old.index.table is not table:
+                encoder.load(table)
+            index = _index(sources, version, plan)
+            self.recommender = Recommender(version, index, sources, encoder, self._policy, self._lists)
+        self.recalibrate()
         return changed
 
     def recalibrate(self) -> None:
         """Search anew as far as needed, if stock or rules have left quite other items than before."""
         if (current := self.recommender) and not suits(current.index.plan, current.index):
-            self._switch(current.version)
+            calibrate(index := _index(current.sources, current.version, SearchPlan()), current.version.weights.queries)
+            self.recommender = replace(current, index=index)
 
-    def _switch(self, version: Version) -> None:
-        old, weights, info = self.recommender, version.weights, version.weights.info
-        if old and old.version.weights is weights:
-            table, plan = old.index.table, old.index.plan
-        else:
-            table = ItemTable(weights.network, self.catalogue, ItemFilter(self._lists))
-            # The trainer's plan was tried without this deployment's rules.
-            plan = SearchPlan(info.margin, info.probes, info.index_recall, info.eligible)
-            plan = SearchPlan() if table.filter.has_rules else plan
-        index = Index(table, weights, version.refresh, plan)
-        if not suits(plan, index):
-            calibrate(index, weights.queries)
-        if old and old.encoder.settings == weights.network.settings:
-            encoder = old.encoder
-        else:
-            encoder = SessionEncoder(weights.network, self._policy.session_max, self._cache_bytes)
-        if not old:
-            table.filter.warn_of_unmatched([*table.names, *self.catalogue.items], self.catalogue.items.values())
-        with self.lock:
-            if not old or old.index.table is not table:
-                encoder.load(table)
-            self.recommender = Recommender(version, index, encoder, self._policy, self._lists.top_n)
+    def _encoder(self, weights: Weights) -> SessionEncoder:
+        """Compiling a tower is slow, so one of the same shape is used again."""
+        if self.recommender and self.recommender.encoder.settings == weights.network.settings:
+            return self.recommender.encoder
+        return SessionEncoder(weights.network, self._policy.session_max, self._cache_bytes)
+
+
+def _index(sources: CountSources, version: Version, plan: SearchPlan) -> Index:
+    return Index(
+        sources.table, version.weights.faiss_index, sources.log_popularity(), version.refresh.described_share, plan
+    )

@@ -1,26 +1,37 @@
 """Lists from histories, under one version. Workers, replay and `inspect` all get theirs here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from liverecall.engine.session_cache import Request
 from liverecall.engine.session_encoder import SessionEncoder
 from liverecall.events.event import Event
 from liverecall.events.history import HistoryPolicy
+from liverecall.events.summary import entries_of
 from liverecall.events.wire import Recall, Trigger
 from liverecall.model.features import UserSequence
+from liverecall.model.search.blend import Source, score
+from liverecall.model.search.candidates import FROM_TOWER, Candidates, OwnPast, rank
 from liverecall.model.search.index import Index
-from liverecall.model.search.topk import Seen, TopK
+from liverecall.model.search.sources import CountSources
+from liverecall.model.search.topk import Seen, TopK, empty_top
+from liverecall.model.settings import ListSettings
 from liverecall.model.version import Version
-from liverecall.model.vocabulary import Floats
+from liverecall.model.vocabulary import Floats, Ints
+
+_AT_ONCE = 32  # lists whose candidates are scored together, so that they stay in the processor's cache
 
 
 @dataclass
 class Lists:
     top: TopK
+    sources: NDArray[np.int8]  # for each listed item, its Source flags
+    tower: TopK  # what the tower alone would list
     interests: Floats  # [lists, K, d]
     seconds: dict[str, float]  # by stage
 
@@ -29,15 +40,33 @@ class Lists:
 class Recommender:
     version: Version
     index: Index
+    sources: CountSources
     encoder: SessionEncoder  # with the session cache, which recommenders of the same weights share
     policy: HistoryPolicy
-    top_n: int
+    settings: ListSettings
 
     def recommend(self, requests: Sequence[Request]) -> Lists:
         """The lists that these ask for, in order."""
         began, interests = perf_counter(), self._interests(requests)
-        stepped, top = perf_counter(), self.index.search(interests, self._seen(requests), self.top_n)
-        return Lists(top, interests, {"tower": stepped - began, "search": perf_counter() - stepped})
+        blend, top_n = self.version.weights.blend if self.settings.blend else None, self.settings.top_n
+        stepped, seen = perf_counter(), self._seen(requests)
+        tower = self.index.search(interests, seen, max(top_n, FROM_TOWER) if blend else top_n)
+        top = TopK._make(part[:, :top_n].copy() for part in tower)
+        searched, sources = perf_counter(), np.full(top.rows.shape, Source.TOWER, np.int8)
+        for lists, found in self._candidates(requests, interests, seen, tower) if blend else ():
+            assert blend
+            ranked, ranked_sources = empty_top(len(lists), top_n), np.zeros((len(lists), top_n), np.int8)
+            rank(ranked, ranked_sources, found, score(found.features, *blend), self.index.table.groups, self.index.cap)
+            (top.rows[lists], top.scores[lists], top.interests[lists]), sources[lists] = ranked, ranked_sources
+        seconds = {"tower": stepped - began, "search": searched - stepped, "blend": perf_counter() - searched}
+        return Lists(top, sources, tower, interests, seconds)
+
+    def candidates(self, requests: Sequence[Request]) -> Iterator[tuple[NDArray[np.int32], Floats]]:
+        """For each list of users who have clicks, what the blend would choose from: rows and their features."""
+        interests, seen = self._interests(requests), self._seen(requests)
+        for _, found in self._candidates(requests, interests, seen, self.index.search(interests, seen, FROM_TOWER)):
+            for start, end in pairwise([0, *found.ends.tolist()]):
+                yield found.rows[start:end], found.features[start:end]
 
     def recalls(self, top: TopK, events: Sequence[Event | None]) -> list[Recall]:
         """Lists as messages, each the answer to an event."""
@@ -71,6 +100,38 @@ class Recommender:
             interests[has_clicks] = self.encoder.interests(clicked)
         return interests
 
+    def _candidates(
+        self, requests: Sequence[Request], interests: Floats, seen: Seen, tower: TopK
+    ) -> Iterator[tuple[Ints, Candidates]]:
+        """Some lists at a time. Someone with no clicks has nothing to blend, and gets the popular items."""
+        own = self._own_past(requests)
+        blended = np.flatnonzero(own.ends > own.sessions)
+        for start in range(0, len(blended), _AT_ONCE):
+            lists = blended[start : start + _AT_ONCE]
+            some = (
+                TopK._make(part[lists] for part in tower),
+                interests[lists],
+                Seen(seen.rows, seen.starts[lists], seen.ends[lists]),
+            )
+            past = OwnPast._make([own.rows, own.entries, *(part[lists] for part in own[2:])])
+            yield lists, self.sources.candidates(self.index, *some, past)
+
+    def _own_past(self, requests: Sequence[Request]) -> OwnPast:
+        items: list[str] = []
+        entries: list[int] = []
+        bounds: list[tuple[int, int, int, int]] = []
+        for request in requests:
+            sequence, start = request.sequence, len(items)
+            clicks = sequence.long + sequence.session
+            items += request.summary
+            entries += request.summary.values()
+            visit = len(items) + (0 if sequence.resumed else len(sequence.long))
+            items += [click.item for click in clicks]
+            entries += entries_of(clicks, self.policy.purchase_types)
+            session, ends = len(items) - len(sequence.session), range(len(items) - request.size + 1, len(items) + 1)
+            bounds += [(start, visit, session, end) for end in ends]
+        return OwnPast._make([self.index.rows(items), np.array(entries, np.int64), *np.array(bounds).T.copy()])
+
     def _seen(self, requests: Sequence[Request]) -> Seen:
         """What each list leaves out. A request's lists share one run of rows, and differ in where it ends."""
         items: list[str] = []
@@ -80,6 +141,6 @@ class Recommender:
             count = request.size
             starts += [len(items)] * count
             items += request.hidden
-            items += (seen := self.policy.seen(request.sequence.long, request.sequence.session))
+            items += (seen := self.policy.seen(request.summary, request.sequence.long, request.sequence.session))
             ends += range(len(items) - count + 1, len(items) + 1) if seen else [len(items)] * count
         return Seen(self.index.rows(items), np.array(starts), np.array(ends))

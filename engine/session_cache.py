@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from msgspec import Struct
 
+from liverecall.events.summary import Summary
 from liverecall.model.catalogue import Catalogue
 from liverecall.model.features import UserSequence
 from liverecall.model.towers.base import Tower
@@ -22,6 +23,7 @@ class Request(Struct):
     first: int
     cached: int  # how many of the session's clicks are as they were at this user's last request
     hidden: Collection[str] = ()  # items that this user is never shown
+    summary: Summary = {}
 
     @property
     def size(self) -> int:

@@ -23,6 +23,7 @@ class Click(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     attributes: Attributes = ""
     type: str = CLICK
     id: str = ""
+    original_time: int = 0  # as the client gave it, where `time` is not that
 
 
 class Event(Struct, gc=False):

@@ -1,4 +1,7 @@
-"""One user's record: the window's clicks in time order. Session, seen items and resends are views of it."""
+"""One user's record: the window's clicks in time order, and a summary of older ones.
+
+The session, the seen items and the recognition of resends are views of it.
+"""
 
 from bisect import bisect_left, bisect_right
 from enum import Enum, IntEnum
@@ -6,13 +9,17 @@ from operator import attrgetter
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from liverecall.errors import StateError
+from liverecall.events import summary as summaries
 from liverecall.events.attributes import unpack
 from liverecall.events.event import FORGET, Click, Event, event_type
 from liverecall.events.settings import HistorySettings
+from liverecall.events.summary import Summary, last_time
 
-FORMAT = 1
+FORMAT = 2  # format 1 ends at `lead`
+_PASSER_BY_CLICKS = 5
 _NEVER = 1 << 30
 _time, _item = attrgetter("time"), attrgetter("item")
 
@@ -53,6 +60,9 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
     hidden: dict[str, int] = {}  # items to keep out of the lists, and since when
     floor: int = -1  # events up to this time were forgotten
     lead: int = 0  # how far `floor` lies past the `forget` itself, where a click's clock was ahead
+    summary: Summary = {}  # of the clicks that have been trimmed away
+    link: str = ""  # reserved for logins: the user whom this visitor's events go to
+    aliases: list[str] = []  # reserved for logins: the visitors merged into this user
 
     def encode(self) -> bytes:
         return _encode(self)
@@ -65,8 +75,9 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
             history = _decode(record)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise StateError(f"a user record is damaged or from a newer release: {error}") from None
-        if history.format != FORMAT:
+        if not 1 <= history.format <= FORMAT:
             raise StateError(f"a user record has format {history.format}, not {FORMAT}: upgrade liverecall")
+        history.format = FORMAT
         if not 0 <= history.start < max(len(history.clicks), 1):
             raise StateError("a user record is damaged: its session lies outside its clicks")
         if (clicks := history.clicks) and not clicks[0].time <= clicks[history.start].time <= clicks[-1].time:
@@ -93,6 +104,9 @@ class HistoryPolicy:
         self.gap, self.session_max = settings.session_gap, settings.session_max
         self.window, self.history_max = settings.window, settings.history_max
         self.exclude_seen = settings.exclude_seen
+        self.idle = self.window + self.gap  # after this long without an event, a user's window and list expire
+        self.memory = max(settings.memory, self.window)
+        self.purchase_types = frozenset(map(event_type, settings.purchase_types))
         self._counted = frozenset(map(event_type, settings.count_types))
         self._ignored = frozenset(map(event_type, settings.ignore_types)) - self._counted
         self._hiding = frozenset(map(event_type, settings.exclude_types)) - self._counted
@@ -107,13 +121,21 @@ class HistoryPolicy:
         """Whether two consecutive clicks share a session, its greatest length aside."""
         return later.time - earlier.time < self.gap or (later.session == earlier.session != "")
 
+    def resumed(self, history: History) -> bool:
+        """Whether the session only began because the one before was full."""
+        return history.start > 0 and self.linked(history.clicks[history.start - 1], history.clicks[history.start])
+
     def first_seen(self, long: int) -> int:
         """Of `long` long-term clicks and then the session's, the place from which their items count as seen."""
         return {"window": 0, "session": long, "none": _NEVER}[self.exclude_seen]
 
-    def seen(self, long: list[Click], session: list[Click]) -> list[str]:
+    def seen(self, summary: Summary, long: list[Click], session: list[Click]) -> list[str]:
         """The items that a list leaves out as seen, the session's last."""
-        return [click.item for click in (long + session)[self.first_seen(len(long)) :]]
+        first = self.first_seen(len(long))
+        items = [click.item for click in (long + session)[first:]]
+        if summary and session and self.exclude_seen == "window":  # more than `history_max` may lie in the window
+            return [*summaries.since(summary, session[0].time - self.window), *items]
+        return items
 
     def transition(self, history: History) -> Transition:
         """How the newest click follows the one before."""
@@ -123,16 +145,29 @@ class HistoryPolicy:
         if not self.linked(earlier[-1], click):
             return Transition.RETURN
         recent = earlier[bisect_left(earlier, click.time - self.window, key=_time) :]
-        return Transition.REPEAT if click.item in map(_item, recent) else Transition.PAIR
+        trimmed = click.item in history.summary and last_time(history.summary[click.item]) >= click.time - self.window
+        return Transition.REPEAT if trimmed or click.item in map(_item, recent) else Transition.PAIR
+
+    def dormant(self, history: History) -> History | None:
+        """What is kept of a user who has been idle for a window: nothing of a passer-by, and no click of anyone."""
+        if self.memory == self.window or self._passer_by(history):
+            return None
+        summary = summaries.with_clicks(history.summary, history.clicks, self.purchase_types)
+        return replace(history, clicks=[], start=0, base=0, summary=summary)
 
     def apply(self, history: History, event: Event) -> Outcome:
         click = event.click
         if click.time <= history.floor - history.lead * (click.type == FORGET):
             return Outcome.TOO_LATE
         if click.type == FORGET:
-            history.floor = max(click.time, history.floor, *map(_time, history.clicks[-1:]), *history.hidden.values())
+            held = (
+                *map(_time, history.clicks[-1:]),
+                *history.hidden.values(),
+                *map(last_time, history.summary.values()),
+            )
+            history.floor = max(click.time, history.floor, *held)
             history.lead = history.floor - click.time
-            history.clicks, history.hidden, history.offsets = [], {}, {}
+            history.clicks, history.hidden, history.offsets, history.summary = [], {}, {}, {}
             history.start = history.base = 0
             return Outcome.FORGOTTEN
         if self.counts(click.type):
@@ -171,6 +206,9 @@ class HistoryPolicy:
         clicks = history.clicks
         if not clicks or click.time >= clicks[-1].time:
             extends = 0 < len(clicks) - history.start < self.session_max and self.linked(clicks[-1], click)
+            if clicks and click.time - clicks[-1].time > self.idle and self._passer_by(history):
+                clicks.clear()  # as if the record had expired, which it has unless an old log is being sent
+                history.base = 0
             clicks.append(click)
             if extends:
                 return Outcome.EXTENDED
@@ -180,10 +218,21 @@ class HistoryPolicy:
         place = bisect_right(clicks, click.time, key=_time)
         full = history.start >= self.history_max
         if place == 0 and (full or click.time < clicks[history.start].time - self.window):
-            return Outcome.TOO_LATE
+            known = click.item in history.summary and click.time <= last_time(history.summary[click.item])
+            if known or click.time < clicks[history.start].time - self.memory:
+                return Outcome.TOO_LATE
+            history.summary = summaries.with_clicks(history.summary, [click], self.purchase_types)
+            return Outcome.LATE
         clicks.insert(place, click)
         self._cut(history)
         return Outcome.LATE
+
+    def _passer_by(self, history: History) -> bool:
+        """One visit of a few clicks, without a purchase or a dislike."""
+        clicks = history.clicks
+        if history.summary or history.hidden or len(clicks) >= _PASSER_BY_CLICKS:
+            return False
+        return all(map(self.linked, clicks, clicks[1:])) and self.purchase_types.isdisjoint(c.type for c in clicks)
 
     def _cut(self, history: History) -> None:
         """Find where the newest session starts."""
@@ -201,9 +250,10 @@ class HistoryPolicy:
     def _trim(self, history: History) -> None:
         clicks, start = history.clicks, history.start
         horizon = clicks[start].time - self.window
-        if clicks[0].time >= horizon and start <= self.history_max:
-            return
-        drop = max(bisect_left(clicks, horizon, key=_time), start - self.history_max)
-        history.base = self._position(history, drop)
-        history.start -= drop
-        del clicks[:drop]
+        if clicks[0].time < horizon or start > self.history_max:
+            drop = max(bisect_left(clicks, horizon, key=_time), start - self.history_max)
+            history.summary = summaries.with_clicks(history.summary, clicks[:drop], self.purchase_types)
+            history.base = self._position(history, drop)
+            history.start -= drop
+            del clicks[:drop]
+        history.summary = summaries.since(history.summary, clicks[history.start].time - self.memory)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from liverecall.settings import Duration, Names, Pairs, Settings
+from liverecall.settings import Duration, DurationOrZero, Names, Pairs, Settings
 
 
 class HistorySettings(Settings):
@@ -19,6 +19,8 @@ class HistorySettings(Settings):
     """How far the long-term history reaches back from the session's start."""
     history_max: int = Field(default=256, ge=1, le=512)
     """The most clicks kept from before the session."""
+    memory: DurationOrZero = Field(default="180d")
+    """How long the items that a user clicked or disliked are remembered beyond the window. 0s keeps only the window."""
     exclude_seen: Literal["window", "session", "none"] = "window"
     """Which of a user's own clicks are left out of their list."""
     count_types: Names = ()
@@ -27,6 +29,8 @@ class HistorySettings(Settings):
     """Event types that change nothing."""
     exclude_types: Names = ("dislike",)
     """Event types that only keep the item out of that user's lists."""
+    purchase_types: Names = ("purchase", "buy", "order completed", "transaction")
+    """Event types that mean that the item was bought."""
 
 
 class EventSettings(Settings):

@@ -30,8 +30,7 @@ class UserSequence(Struct, array_like=True):
     @staticmethod
     def of(history: History, policy: HistoryPolicy, profile: Attributes) -> "UserSequence":
         clicks, start = history.clicks, history.start
-        resumed = start > 0 and policy.linked(clicks[start - 1], clicks[start])
-        return UserSequence(clicks[:start], clicks[start:], profile, resumed)
+        return UserSequence(clicks[:start], clicks[start:], profile, policy.resumed(history))
 
 
 @dataclass
@@ -73,7 +72,7 @@ class FeatureExtractor:
         self, vocabularies: Vocabularies, catalogue: Catalogue, item_tokens: NDArray[np.int32] | None = None
     ) -> None:
         self._items, self._catalogue = vocabularies.items, catalogue
-        self._item_tokens = vocabularies.item_tokens if item_tokens is None else item_tokens
+        self.item_tokens = vocabularies.item_tokens if item_tokens is None else item_tokens
         self._tokens = lru_cache(maxsize=50_000)(partial(_tokens, vocabularies))
 
     def extract(self, sequences: Sequence[UserSequence], extra: Sequence[Key] = ()) -> tuple[Features, list[Key]]:
@@ -106,7 +105,7 @@ class FeatureExtractor:
     def look_up(self, keys: Sequence[Key]) -> tuple[Ints, NDArray[np.int32]]:
         """Each click's item row and tokens. An item that the weights do not know still has its attributes."""
         rows = self._items.find(map(item_of, keys))
-        tokens, attributes = self._item_tokens[rows], self._catalogue.attributes_at_click
+        tokens, attributes = self.item_tokens[rows], self._catalogue.attributes_at_click
         for place, (key, row) in enumerate(zip(keys, rows.tolist())):
             if isinstance(key, tuple):
                 tokens[place] = self._tokens(ITEM, attributes(key[0], key[1]), key[2])

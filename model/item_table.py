@@ -18,14 +18,15 @@ class ItemTable:
         vocabularies = network.vocabularies
         self.network, self.catalogue, self.filter = network, catalogue, item_filter
         self._known, self._newer = vocabularies.items, dict[str, int]()
+        self.in_weights = len(self._known)
         self._revision = catalogue.revision  # that the vectors stand at
         names, items = self._known.names, catalogue.find(self._known.names)
 
+        self.names = np.array(names, dtype=object)
         self.item_tokens = vocabularies.item_tokens[: len(names)].copy()
         self.features = FeatureExtractor(vocabularies, catalogue, self.item_tokens)
         self._set_tokens([row for row, held in enumerate(vocabularies.attributes) if held != items[row].attributes])
         self.vectors: Floats = network.item_vectors(slice(len(names)), self.item_tokens).numpy().copy()
-        self.names = np.array(names, dtype=object)
         self.groups = item_filter.groups(names, items)
         self.available = np.array([item.available for item in items], np.bool_)
         self.confirmed = np.array([item.confirmed for item in items], np.bool_)
@@ -43,14 +44,18 @@ class ItemTable:
     def add(self, items: Sequence[str]) -> Ints:
         """The items' rows, new ones where they had none. Rows that exist are left alone, so searches may go on."""
         rows = self.rows(items)
-        if not (new := list(dict.fromkeys(items[place] for place in np.flatnonzero(rows == 0).tolist()))):
+        if not (
+            new := list(dict.fromkeys(items[place] for place in np.flatnonzero(rows == 0).tolist() if items[place]))
+        ):
             return rows
         added = np.arange(len(self), size := len(self) + len(new))
         self.vectors, self.names = grown(self.vectors, size), grown(self.names, size)
         self.groups = grown(self.groups, size)
+        self.item_tokens = self.features.item_tokens = grown(self.item_tokens, size)
         self.available, self.confirmed = grown(self.available, size), grown(self.confirmed, size)
         self.names[added] = new
         self._set_status(added)
+        self._set_tokens(added.tolist())
         self._set_vectors(added)
         self._newer.update(zip(new, added.tolist()))
         return self.rows(items)
@@ -62,7 +67,7 @@ class ItemTable:
         redescribed = rows[[item.revision > self._revision for item in self.catalogue.find(self.names[rows])]]
         self._revision = self.catalogue.revision
         if len(redescribed):
-            self._set_tokens(redescribed[redescribed < len(self._known)].tolist())
+            self._set_tokens(redescribed.tolist())
             self._set_vectors(redescribed)
         return rows
 
@@ -78,7 +83,7 @@ class ItemTable:
 
     def _set_tokens(self, rows: list[int]) -> None:
         for row in rows:
-            attributes = self.catalogue[self._known.names[row]].attributes
+            attributes = self.catalogue[self.names[row]].attributes
             self.item_tokens[row] = padded_tokens(self.network.vocabularies.find_tokens(ITEM, attributes))
 
     def _set_vectors(self, rows: Ints) -> None:

@@ -54,3 +54,5 @@ class ListSettings(Settings):
     """The most items that share one value of an attribute, such as brand=5."""
     described_only: bool = False
     """List only items that an items file or the items topic has named."""
+    blend: bool = True
+    """Rank the tower's items together with neighbours, the user's own past and popular items. Off, the tower alone."""

@@ -1,4 +1,4 @@
-"""What a trainer publishes: weights now and then, and a small refresh of popularity and new items often."""
+"""What a trainer publishes: weights now and then, and often a small refresh of the catalogue and the counts."""
 
 import time
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from msgspec import Struct, field
 
 from liverecall.model.catalogue import CatalogueChanges
 from liverecall.model.network import Network
+from liverecall.model.search.blend import Blend
+from liverecall.model.search.counts import CountsUpdate
 from liverecall.model.search.faiss_index import FaissIndex
+from liverecall.model.search.index import SearchPlan
 from liverecall.model.vocabulary import Floats
 
 
@@ -24,7 +27,12 @@ class WeightsInfo(Struct):
     margin: float = 1e9
     probes: int = 16
     eligible: int = 0
+    calibrated_at: int = 0  # `events` then
     created: float = field(default_factory=time.time)
+
+    @property
+    def plan(self) -> SearchPlan:
+        return SearchPlan(self.margin, self.probes, self.index_recall, self.eligible)
 
 
 @dataclass
@@ -34,17 +42,14 @@ class Weights:
     faiss_index: FaissIndex
     info: WeightsInfo
     queries: Floats  # [some, K, d] held-out users' interests, to calibrate an index with
+    blend: Blend | None = None  # format 1 has none
     name: str = ""  # once stored
     store: str = ""
 
 
 class Refresh(Struct):
-    """Items are named by their ids, so a refresh fits any weights, and a rollback keeps it."""
+    """What a version says beside its weights, catalogue and counts."""
 
-    items: list[str] = []  # those most in demand, the most popular first
-    log_popularity: list[float] = []
-    new_items: list[str] = []  # that the serving weights do not know
-    half_life: float = 0.0
     described_share: float = 0.0  # of clicks, that fall on items which their owner has described
     rules: dict[str, Any] = {}  # the trainer's list settings
     created: float = field(default_factory=time.time)
@@ -55,5 +60,7 @@ class Version:
     name: str
     weights: Weights
     refresh: Refresh
-    catalogue: list[CatalogueChanges]  # what its reader did not have yet
-    catalogue_segment: int = 0  # how far in the store's catalogue that goes
+    # What its reader did not have yet. Items are named by their ids, so both fit any weights, and outlive a rollback.
+    catalogue: list[CatalogueChanges]
+    counts: list[CountsUpdate]
+    segments: tuple[int, int] = (0, 0)  # how far in the store's two logs those go

@@ -17,6 +17,10 @@ def milliseconds(value: object) -> int:
     return round(float(match[1]) * _UNITS[match[2]])
 
 
+def _milliseconds_or_zero(value: object) -> int:
+    return 0 if re.fullmatch(r"0+ *(ms|s|m|h|d)?", str(value).strip().lower()) else milliseconds(value)
+
+
 def format_duration(span: float) -> str:
     unit = next((unit for unit, size in _UNITS.items() if span >= size), "ms")
     return f"{span / _UNITS[unit]:.3g}{unit}"
@@ -47,6 +51,7 @@ def _listed(value: object) -> list[object]:
 
 
 Duration = Annotated[int, BeforeValidator(milliseconds)]
+DurationOrZero = Annotated[int, BeforeValidator(_milliseconds_or_zero)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Pairs = Annotated[tuple[tuple[str, str], ...], BeforeValidator(_pairs)]
 

@@ -17,3 +17,4 @@ class EvaluationData:
     items: Descriptions = field(default_factory=Descriptions)
     users: Descriptions = field(default_factory=Descriptions)
     lists: ListSettings = field(default_factory=ListSettings)
+    frozen: bool = False  # nothing is learned or counted once the test begins

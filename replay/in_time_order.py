@@ -12,12 +12,13 @@ from liverecall.events.history import HistoryPolicy, Transition
 from liverecall.events.times import format_time
 from liverecall.events.wire import encode
 from liverecall.model.item_filter import BLOCKED, UNCAPPED, ItemFilter
-from liverecall.model.ranking import MISS, ranks_of
-from liverecall.model.vocabulary import Ints
-from liverecall.replay.baselines import Baselines
+from liverecall.model.item_table import ItemTable
+from liverecall.model.vocabulary import Ints, Vocabulary
+from liverecall.replay.baselines.task import Task
+from liverecall.replay.baselines.tuning import tuned_baselines
 from liverecall.replay.data import DEPTH, EvaluationData
 from liverecall.replay.pairs import Clicks, read_clicks
-from liverecall.replay.results import SHOWN, Results, Scorer, bands
+from liverecall.replay.results import ALONE, SHOWN, Results, Scorer, bands
 from liverecall.replay.run import Replay
 from liverecall.settings import DAY, HOUR, MINUTE, format_duration
 from liverecall.trainer.fit import Progress
@@ -37,33 +38,35 @@ def replay(
     clicks = read_clicks(data, HistoryPolicy(configs[0].history))
     progress("Finding pairs", 1, 1)
     targets = clicks.targets(clicks.test_start, len(clicks.item))
-    if not (clicks.kind[targets[targets >= 0]] == Transition.PAIR).any():
+    repeats = configs[0].history.exclude_seen == "none"
+    if not clicks.scored(targets, repeats).any():
         raise InputFileError(
             f"from {format_time(data.test_from)} on, no user clicks a second item within a visit, so there is "
             "nothing to score: pass an earlier --test-from, or use `liverecall evaluate`"
         )
     wanted = np.where(targets >= 0, clicks.item[targets], 0)
     with ThreadPoolExecutor(1) as pool:  # the baselines are compiled, and leave the GIL to the towers
-        baselines = pool.submit(_baselines, data, clicks, wanted)
+        baselines = pool.submit(_baselines, data, clicks, wanted, repeats)
         towers = [
-            _tower(data, config, clicks, wanted, progress, None if place else recalls)
+            scorer
             for place, config in enumerate(configs)
+            for scorer in _tower(data, config, clicks, wanted, progress, None if place else recalls)
         ]
         return _results(data, configs[0], clicks, targets, towers + baselines.result())
 
 
-def _baselines(data: EvaluationData, clicks: Clicks, wanted: Ints) -> list[Scorer]:
+def _baselines(data: EvaluationData, clicks: Clicks, wanted: Ints, repeats: bool) -> list[Scorer]:
     names, item_filter = clicks.items.names, ItemFilter(data.lists)
     groups = item_filter.groups(names, items := clicks.catalogue.find(names))
     groups[[not item.available for item in items]], groups[0] = BLOCKED, UNCAPPED
-    baselines, scorers = Baselines(clicks, groups, item_filter.cap), []
-    for name, params in zip(("popularity", "co-visitation"), baselines.tune()):
+    task, scorers = Task(clicks, groups, item_filter.cap, repeats, data.frozen), []
+    for name, (lists_of, params) in tuned_baselines(task).items():
         scorers.append(scorer := Scorer(name, clicks.attributes, is_tower=False))
         done = 0
-        for lists in baselines.lists(params, clicks.test_start, len(clicks.item), DEPTH):
-            scorer.add(ranks_of(wanted[done : done + len(lists)], lists), lists)
+        for lists in lists_of(task, params, clicks.test_start, len(clicks.item), DEPTH, 1):
+            scorer.add(wanted[done : done + len(lists)], lists)
             done += len(lists)
-        tuned = params._asdict() if params.pair_half_life else {"half_life": params.half_life}
+        tuned = {"half_life": params.half_life} if name == "popularity" else params._asdict()
         scorer.facts["settings"] = {k: format_duration(v) if "half_life" in k else v for k, v in tuned.items()}
     return scorers
 
@@ -75,37 +78,56 @@ def _tower(
     wanted: Ints,
     progress: Progress,
     recalls: IO[bytes] | None,
-) -> Scorer:
-    name, began, done = config.tower.tower, time.perf_counter(), 0
-    scorer, names, top_n = Scorer(name, clicks.attributes, is_tower=True), clicks.items.names, data.lists.top_n
+) -> list[Scorer]:
+    """What is served, and the tower alone if that is something else."""
+    name, began, done, top_n = config.tower.tower, time.perf_counter(), 0, data.lists.top_n
+    served, alone = (Scorer(label, clicks.attributes, is_tower=True) for label in (name, name + ALONE))
     run = Replay(data, config, max(DEPTH, top_n), lambda task, *counts: progress(f"{name}: {task}", *counts))
-    trained, serving = time.perf_counter(), 0.0
+    trained, serving, rows = time.perf_counter(), 0.0, _RowsInLog(clicks.items)
     for events, result in run.results():
-        made = {id(event): recall for event, recall in zip(result.answered, result.recalls)}
-        ranks, lists = np.full(len(events), MISS, np.int16), np.zeros((len(events), SHOWN), np.int64)
-        for place, (event, target) in enumerate(zip(events, wanted[done : done + len(events)].tolist())):
-            if recall := made.get(id(event)):
-                if names[target] in recall.item_ids:
-                    ranks[place] = recall.item_ids.index(names[target])
-                lists[place, : len(recall.item_ids)] = clicks.items.find(recall.item_ids[:SHOWN])
-                if recalls:
-                    cut = {part: getattr(recall, part)[:top_n] for part in ("item_ids", "scores", "interests")}
-                    recalls.write(encode(replace(recall, **cut)) + b"\n")
-        scorer.add(ranks, lists)
-        if result.recalls:
-            scorer.add_interests(result.interests, result.recalls[0].interests[:SHOWN])
+        lists, sources = np.zeros((2, len(events), DEPTH), np.int32), np.zeros((len(events), DEPTH), np.int8)
+        if result.lists and result.recommender:
+            places = {id(event): place for place, event in enumerate(events)}
+            answered, table = [places[id(event)] for event in result.answered], result.recommender.index.table
+            lists[:, answered] = [rows.of(table)[top.rows[:, :DEPTH]] for top in (result.lists.top, result.lists.tower)]
+            sources[answered] = result.lists.sources[:, :DEPTH]
+            alone.add_interests(result.lists.interests, result.lists.tower.interests[:1, :SHOWN])
+            for place in np.argsort(answered).tolist() if recalls else ():
+                recall = result.recalls[place]
+                cut = {part: getattr(recall, part)[:top_n] for part in ("item_ids", "scores", "interests")}
+                assert recalls
+                recalls.write(encode(replace(recall, **cut)) + b"\n")
+        served.add(wanted[done : done + len(events)], lists[0], sources)
+        alone.add(wanted[done : done + len(events)], lists[1])
         done, serving = done + len(events), serving + sum(result.seconds.values())
-    scorer.facts = {
-        "train_seconds": trained - began,
-        "replay_seconds": time.perf_counter() - trained,
-        "serve_microseconds": serving / done * 1e6,
-        "rounds": run.rounds,
-        "withheld": run.withheld,
-        "half_life": format_duration(run.learner.popularity.half_life),
-    }
-    if run.index_recalls:
-        scorer.facts["index_recall"] = float(np.mean(run.index_recalls))
-    return scorer
+    scorers = [served, alone] if data.lists.blend else [alone]
+    scorers[0].name, scorers[0].facts = (
+        name,
+        {
+            "train_seconds": trained - began,
+            "replay_seconds": time.perf_counter() - trained,
+            "serve_microseconds": serving / done * 1e6,
+            "rounds": run.rounds,
+            "withheld": run.withheld,
+            "half_life": format_duration(run.learner.counter.half_life),
+            **({"index_recall": float(np.mean(run.index_recalls))} if run.index_recalls else {}),
+        },
+    )
+    return scorers
+
+
+class _RowsInLog:
+    """An item table's rows, as those of the log's items."""
+
+    def __init__(self, items: Vocabulary) -> None:
+        self._items, self._rows = items, np.zeros(0, np.int64)
+        self._table: ItemTable | None = None
+
+    def of(self, table: ItemTable) -> Ints:
+        known = self._rows if table is self._table else self._rows[:0]
+        if len(known) < len(table):
+            self._table, self._rows = table, np.append(known, self._items.find(table.names[len(known) : len(table)]))
+        return self._rows
 
 
 def _results(
@@ -113,7 +135,8 @@ def _results(
 ) -> Results:
     test = slice(clicks.test_start, None)
     kinds = np.where(targets >= 0, clicks.kind[targets], Transition.NONE)
-    pairs, repeats, returning = kinds == Transition.PAIR, kinds == Transition.REPEAT, clicks.returning[test] > 0
+    pairs = clicks.scored(targets, config.history.exclude_seen == "none")
+    repeats, returning = (kinds == Transition.REPEAT) & ~pairs, clicks.returning[test] > 0
     hours: dict[str, float] = {f"{hour:02}": hour for hour in range(24)}
     users = {"new": pairs & ~returning, "returning": pairs & returning}
     has_long_term = returning | (clicks.position[test] > config.history.session_max)

@@ -50,6 +50,12 @@ class Clicks:
     def attributes(self) -> list[Attributes]:
         return [item.attributes for item in self.catalogue.find(self.items.names)]
 
+    def scored(self, targets: Ints, repeats: bool) -> NDArray[np.bool_]:
+        """Which of these next clicks count: pairs, and repeats where lists may hold them."""
+        kinds = np.where(targets >= 0, self.kind[targets], Transition.NONE)
+        scored: NDArray[np.bool_] = (kinds == Transition.PAIR) | (kinds == Transition.REPEAT) & repeats
+        return scored
+
     def targets(self, start: int, end: int) -> Ints:
         """For each event in this range, the user's next click if that is in the range too, or else -1."""
         following = start + np.flatnonzero(self.previous[start:end] >= start)
@@ -80,7 +86,7 @@ def read_clicks(data: EvaluationData, policy: HistoryPolicy) -> Clicks:
             number += 1
         for name in list(_idle(users, batch[-1].click.time - WINDOW)):
             del users[name]
-    columns: NDArray[Any] = np.frombuffer(table, np.int64).reshape(-1, 8).T
+    columns: NDArray[Any] = np.frombuffer(table, np.int64).reshape(-1, 8).T.copy()
     return Clicks(items, catalogue, before - skipped, *columns)
 
 

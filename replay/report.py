@@ -14,7 +14,7 @@ from liverecall.model.ranking import CUTOFFS, Estimate
 from liverecall.replay.results import HEADLINE, Results, Slices
 
 _TOWER_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#882255", "#117733")
-_BASELINE_COLOURS = {"popularity": "#8a8a8a", "co-visitation": "#e69f00"}
+_BASELINE_COLOURS = {"popularity": "#8a8a8a", "co-visitation": "#e69f00", "vstan": "#a6761d"}
 
 
 def write(results: Results, folder: Path) -> None:

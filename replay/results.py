@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liverecall.events.attributes import Attributes, unpack
-from liverecall.model.ranking import METRICS, Estimate, estimate, gains
+from liverecall.model.ranking import METRICS, Estimate, estimate, gains, ranks_of
+from liverecall.model.search.blend import Source
 from liverecall.model.vocabulary import MAX_TOKENS, Floats, Ints
 
 HEADLINE = ("hr@20", "ndcg@20")
+ALONE = "-alone"  # after a tower's name: its lists without the blend
 SHOWN = 20  # the depth at which coverage and diversity are measured
 _SAMPLE = 16  # every so many lists are looked at for their variety
 
@@ -36,16 +38,52 @@ class Scorer:
         self._kinds = _kinds(attributes)
         self._listed = np.zeros(len(attributes), np.int64)
         self._ranks: list[NDArray[np.int16]] = [np.zeros(0, np.int16)]
+        self._waiting: list[tuple[Ints, NDArray[Any], NDArray[np.int8]]] = []
+        self._hit_sources: list[NDArray[np.int8]] = [np.zeros(0, np.int8)]
+        self._listed_sources = np.zeros(1 << len(Source), np.int64)  # by flags
         self._lists = self._compared = self._differing = 0
         self._cosines: list[float] = []
         self._found_by = np.zeros(16, np.int64)
 
     @property
     def ranks(self) -> NDArray[np.int16]:
+        self._score_waiting()
         return np.concatenate(self._ranks)
 
-    def add(self, ranks: NDArray[np.int16], lists: NDArray[Any]) -> None:
-        self._ranks.append(ranks)
+    def add(self, targets: Ints, lists: NDArray[Any], sources: NDArray[np.int8] | None = None) -> None:
+        """Lists of rows, the item that was clicked after each, and for a blend each listed item's Source flags."""
+        self._waiting.append((targets, lists, np.zeros(lists.shape, np.int8) if sources is None else sources))
+        if len(self._waiting) > 500 or len(targets) > 500:  # on a quiet log they come one by one
+            self._score_waiting()
+
+    def add_interests(self, interests: Floats, found_by: NDArray[np.int32]) -> None:
+        if (count := interests.shape[1]) > 1:
+            some = interests[::_SAMPLE]
+            unit = some / np.linalg.norm(some, axis=2, keepdims=True).clip(1e-9)
+            self._cosines += ((np.square(unit.sum(axis=1)).sum(axis=1) - count) / (count * (count - 1))).tolist()
+            self._found_by += np.bincount(found_by.ravel(), minlength=16)
+
+    def sources(self, scored: NDArray[np.bool_]) -> dict[str, dict[str, float]]:
+        """For each source of a blend, the shares of listed items and of hits that it found, and that only it did."""
+        hit = scored & (self.ranks < SHOWN)
+        hits = np.concatenate(self._hit_sources)[hit]
+        flags, listed = np.arange(len(self._listed_sources)), self._listed_sources
+        return {
+            str(source): {
+                "listed": float(listed[flags & source > 0].sum() / listed[1:].sum()),
+                "hits": float(np.count_nonzero(hits & source) / max(len(hits), 1)),
+                "hits_alone": float(np.count_nonzero(hits == source) / max(len(hits), 1)),
+            }
+            for source in (Source if listed[1:].any() else ())
+        }
+
+    def _score_waiting(self) -> None:
+        if not self._waiting:
+            return
+        (targets, lists, sources), self._waiting = map(np.concatenate, zip(*self._waiting)), []
+        self._ranks.append(ranks := ranks_of(targets, lists))
+        self._hit_sources.append(sources[np.arange(len(ranks)), ranks.clip(max=lists.shape[1] - 1)])
+        self._listed_sources += np.bincount(sources[:, :SHOWN].ravel(), minlength=len(self._listed_sources))
         lists = lists[lists[:, 0] > 0, :SHOWN]
         np.add.at(self._listed, lists.ravel(), 1)
         self._lists += len(lists)
@@ -54,14 +92,8 @@ class Scorer:
         self._compared += int(known.sum() - np.count_nonzero(kinds))  # no item is compared with itself
         self._differing += int((known & (kinds[:, :, None] != kinds[:, None])).sum())
 
-    def add_interests(self, interests: Floats, found_by: list[int]) -> None:
-        if (count := interests.shape[1]) > 1:
-            some = interests[::_SAMPLE]
-            unit = some / np.linalg.norm(some, axis=2, keepdims=True).clip(1e-9)
-            self._cosines += ((np.square(unit.sum(axis=1)).sum(axis=1) - count) / (count * (count - 1))).tolist()
-            self._found_by += np.bincount(np.array(found_by, np.int64), minlength=16)
-
     def spread(self) -> dict[str, float]:
+        self._score_waiting()
         listed = self._listed[1:] / max(self._lists, 1)
         figures = {
             f"coverage@{SHOWN}": float((listed > 0).mean()),
@@ -116,11 +148,13 @@ class Results:
 
     def _verdicts_on(self, scorer: Scorer) -> list[tuple[bool, str]]:
         name, said = scorer.name, []
-        for rival in (other.name for other in self.scorers if not other.is_tower):
+        for rival in (other.name for other in self.scorers if not other.is_tower and not name.endswith(ALONE)):
             leads = [self.lead(name, metric, rival) for metric in HEADLINE]
             figures = ", ".join(f"{m.upper()} {lead.mean:+.3f} ± {lead.error:.3f}" for m, lead in zip(HEADLINE, leads))
             beats = all(lead.mean > lead.error for lead in leads)
-            said.append((beats, f"{name} {'beats' if beats else 'does not beat'} {rival}: {figures}."))
+            loses = any(lead.mean < -lead.error for lead in leads)
+            verb = "beats" if beats else "does not beat" if loses else "ties with"
+            said.append((beats, f"{name} {verb} {rival}: {figures}."))
         spread = scorer.spread()
         similarity, busiest = spread.get("interest_similarity", 0), spread.get("busiest_interest_share", 0)
         if similarity > 0.95 or busiest > 0.95:
@@ -146,6 +180,7 @@ class Results:
             "by": {title: {label: part(c) for label, c in cut.items()} for title, cut in self.breakdowns.items()},
             "apart": {label: part(chosen) for label, chosen in self.apart.items()},
             "test": self.shares,
+            **({"sources": sources} if (sources := scorer.sources(self.scored)) else {}),
             **scorer.facts,
         }
 

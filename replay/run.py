@@ -2,20 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 
 from liverecall.engine.engine import Engine, Result
 from liverecall.engine.settings import EngineSettings
-from liverecall.errors import InputFileError
 from liverecall.events.event import Event
 from liverecall.events.history_store import MemoryHistoryStore
-from liverecall.events.times import format_time
 from liverecall.model.version import Version
 from liverecall.replay.data import EvaluationData
 from liverecall.settings import SECOND
-from liverecall.trainer.fit import Progress, fit, horizon, periods, read
+from liverecall.trainer.fit import Progress, horizon, periods
+from liverecall.trainer.from_log import learn_log
 from liverecall.trainer.learner import Learner, TrainingConfig
-from liverecall.trainer.schedule import Schedule
-from liverecall.trainer.versions import build_version, build_weights
+from liverecall.trainer.schedule import Schedule, Update
+from liverecall.trainer.versions import build_version
 
 _BATCH = 4096
 DELAY = 10 * SECOND  # from a refresh's start until workers serve it
@@ -37,11 +37,9 @@ class Replay:
 
         learner.preload(data.items, data.users)
         since = horizon(data.log, data.test_from, config)
-        read(learner, self._remembered(since), data.log.count_between(since, data.test_from), progress)
-        if not learner.events:
-            raise InputFileError(f"no click comes before {format_time(data.test_from)}: pass a later --test-from")
-        fit(learner, progress)
-        self._schedule = Schedule(learner, weights := build_weights(learner), data.test_from)
+        total = data.log.count_between(since, data.test_from)
+        weights = learn_log(learner, self._remembered(since), total, progress, data.frozen)
+        self._schedule = Schedule(learner, weights, data.test_from)
         self.engine.model.load(build_version(learner, weights, "w1-r0"))
 
     def results(self) -> Iterator[tuple[list[Event], Result]]:
@@ -51,9 +49,9 @@ class Replay:
         period = self.learner.config.schedule.refresh_index_every
         seen_until = data.test_from
         waiting: list[Event] = []  # for the engine, until its version changes
-        for start, events in periods(data.log.batches(data.test_from, data.test_until), period):
-            while (due := max(self._schedule.due(), seen_until)) <= start:
-                self._tick(int(due))
+        for start, events in periods(chain.from_iterable(data.log.batches(data.test_from, data.test_until)), period):
+            for now, update in () if data.frozen else self._schedule.ticks(seen_until, start):
+                self._publish(now, update)
             for event in events:
                 switching = self._coming and self._coming[0][0] <= event.click.time
                 if waiting and (switching or len(waiting) == _BATCH):
@@ -62,7 +60,8 @@ class Replay:
                 while self._coming and self._coming[0][0] <= event.click.time:
                     self.engine.model.load(self._coming.popleft()[1])
                 waiting.append(event)
-            self.learner.observe(events)
+            if not data.frozen:
+                self.learner.observe(events)
             seen_until, done = start + period, done + len(events)
             self._progress("Replaying", done, total)
         if waiting:
@@ -74,15 +73,13 @@ class Replay:
             yield events
 
     def _process(self, events: list[Event]) -> Result:
-        profiles, policy = self._data.users.attributes, self.engine.policy
+        profiles = self._data.users.attributes
         result = self.engine.process(events, self._histories.read, lambda users: [profiles.get(u, "") for u in users])
         self._histories.write(result.writes, events[-1].click.time)
-        self._histories.expire(events[-1].click.time - policy.window - policy.gap)
+        self._histories.expire(events[-1].click.time, self.engine.policy)
         return result
 
-    def _tick(self, now: int) -> None:
-        if not (update := self._schedule.tick(now)):
-            return
+    def _publish(self, now: int, update: Update) -> None:
         self._refreshes += 1
         self.withheld += bool(update.withheld)
         if update.weights:

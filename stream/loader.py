@@ -13,6 +13,7 @@ from liverecall.model.store.model_store import ModelStore
 from liverecall.model.version import Version
 from liverecall.stream.metrics import WorkerMetrics
 from liverecall.topics.catalogue import CatalogueReader
+from liverecall.topics.changelog import Stored
 from liverecall.topics.cluster import Topic, kafka_errors
 from liverecall.topics.local_store import PROFILES, LocalStore
 from liverecall.topics.reader import TopicReader, profiles
@@ -62,14 +63,14 @@ class Loader(threading.Thread):
             while not self.stopping.wait(pause):
                 records, changes = items.poll(0.01), users.poll(0.01)
                 if changes or now_ms() - saved > 60_000:
-                    entries = ((user_key(user), profile.encode() or None, 0) for user, profile in profiles(changes))
+                    entries = {user_key(user): Stored(profile.encode()) for user, profile in profiles(changes)}
                     self._state.write(PROFILES, entries, users.offsets)
                     saved = now_ms()
                 caught_up = items.caught_up and users.caught_up
                 pause = _PAUSE if caught_up and records + len(changes) < 2000 else 0
                 if caught_up and self._load() and self._version:
                     items.mark_changed(model.load(self._version))
-                    self._version.catalogue = []  # merged, and as large as the catalogue at first
+                    self._version.catalogue, self._version.counts = [], []  # merged, and large at first
                 elif records and pause:
                     model.recalibrate()
 

@@ -74,12 +74,12 @@ class WorkerMetrics(Monitor):
             self._stages.labels(stage).inc(taken)
 
     def count(self, batch: RoutedBatch, result: Result, latency: float) -> None:
-        outcomes = {outcome.value: count for outcome, count in collections.Counter(result.outcomes).items()}
+        outcomes = {outcome.value: count for outcome, count in collections.Counter(result.applied.outcomes).items()}
         for outcome, count in (outcomes | {"rejected": batch.rejected, "forwarded": batch.forwarded}).items():
             if count:
                 self._events.labels(outcome).inc(count)
         self.spent(result.seconds)
-        for user in result.forgotten:
+        for user in result.applied.forgotten:
             self._previous.pop(user, None)
         if not result.recalls or not result.recommender:
             return
@@ -101,7 +101,7 @@ class WorkerMetrics(Monitor):
         """Each pair is scored on the list made at its first click, if that was made and is still remembered."""
         previous, pairs, hits = self._previous, 0, 0
         made = {id(event): recall for event, recall in zip(result.answered, result.recalls)}
-        for event, before in result.applied:
+        for event, before in result.applied.pairs:
             held = previous.pop(event.user, None)
             if held and before and held.time == before.time and held.item == before.item:
                 pairs += 1

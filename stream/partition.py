@@ -7,6 +7,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from liverecall.events.history_store import Writes
 from liverecall.events.times import now_ms
+from liverecall.topics import changelog
+from liverecall.topics.changelog import Stored
 from liverecall.topics.cluster import Topic, forward_topic
 from liverecall.topics.local_store import LocalStore
 from liverecall.topics.producer import CLAIM, FencedProducer, Message
@@ -18,14 +20,16 @@ class Partition:
     """A standby only follows. An owner claims, follows up to its own claim, and then serves."""
 
     def __init__(
-        self, number: int, consumer: AIOKafkaConsumer, state: LocalStore, settings: KafkaSettings, changelog: Topic
+        self, number: int, consumer: AIOKafkaConsumer, state: LocalStore, settings: KafkaSettings, log: Topic
     ) -> None:
         self.number, self._consumer, self._state, self._settings = number, consumer, state, settings
-        self._log, self._log_id = TopicPartition(changelog.name, number), changelog.id
+        self._log, self._log_id = TopicPartition(log.name, number), log.id
         self._clicks = TopicPartition(settings.clicks_topic, number)
         self.sources = [self._clicks, TopicPartition(forward_topic(settings), number)]
         self.done: dict[TopicPartition, int] = {}  # for each source, the offset after what is safely applied
         self.unsaved: Writes = {}  # records whose lists are out, and that the changelog does not have yet
+        self.erased: set[bytes] = set()  # those of them whose earlier values were forgotten
+        self._logged: dict[bytes, Stored] = {}
         self._applied: dict[TopicPartition, int] = {}  # what `done` becomes once those are saved
         self.producer: FencedProducer | None = None
         self.claimed_at = 0.0
@@ -63,8 +67,7 @@ class Partition:
 
     def restore(self, records: Sequence[ConsumerRecord]) -> None:
         self._position = records[-1].offset + 1
-        entries = ((record.key, record.value, record.timestamp) for record in records if record.key != CLAIM)
-        self._state.write(self.number, entries, self._offsets())
+        self._state.write(self.number, changelog.restore(records, self._stored), self._offsets())
 
     def serve_if_restored(self) -> None:
         if self.producer and not self.serving and not self.to_restore:
@@ -82,12 +85,13 @@ class Partition:
 
     async def log(self) -> None:
         assert self.producer
-        self._position = await self.producer.send({self._log: [Message(*write) for write in self.unsaved.items()]})
+        messages, self._logged = changelog.log(self.unsaved, self.erased, self._stored, now_ms())
+        self._position = await self.producer.send({self._log: messages})
 
     def store(self) -> None:
         """Write what `log` has had acknowledged."""
-        writes, self.unsaved, now = self.unsaved, {}, now_ms()
-        self._state.write(self.number, [(key, record, now) for key, record in writes.items()], self._offsets())
+        self._state.write(self.number, self._logged, self._offsets())
+        self.unsaved, self.erased, self._logged = {}, set(), {}
 
     def advance(self) -> None:
         self.done |= self._applied
@@ -99,9 +103,12 @@ class Partition:
         if self.serving:
             self._consumer.pause(*self.sources)
         producer, self.producer, self.serving = self.producer, None, False
-        self.unsaved, self._applied = {}, {}
+        self.unsaved, self.erased, self._logged, self._applied = {}, set(), {}, {}
         if producer:
             await producer.close()
+
+    def _stored(self, keys: list[bytes]) -> list[Stored]:
+        return self._state.stored(self.number, keys)
 
     def _offsets(self) -> Offsets:
         return Offsets(self._log_id, {self.number: self._position}, now_ms())

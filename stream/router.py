@@ -28,8 +28,11 @@ class RoutedBatch:
     forwarded: int = 0
 
     def partition_of_keys(self) -> dict[bytes, int]:
-        keys = (history_store.user_key, history_store.marker_key)
-        return {key(user): partition_number for key in keys for user, partition_number in self.partitions.items()}
+        return {
+            key(user): partition_number
+            for key in history_store.KEYS
+            for user, partition_number in self.partitions.items()
+        }
 
 
 class Router:
@@ -68,11 +71,11 @@ class Router:
 
     def add_lists(self, batch: RoutedBatch, result: Result) -> None:
         """Add the lists, and the interests if they are published, to the batch's outgoing messages."""
-        self.erase(batch, result.forgotten)
+        self.erase(batch, result.applied.forgotten)
         users = [event.user for event in result.answered]
         self._add(batch, self._settings.recalls_topic, users, map(encode, result.recalls))
-        if self._settings.interests_topic:
-            vectors = result.interests.astype(np.float64).round(5).tolist()
+        if self._settings.interests_topic and result.lists:
+            vectors = result.lists.interests.astype(np.float64).round(5).tolist()
             values = (
                 {"user_id": r.user_id, "vectors": mine, "model_version": r.model_version, "event": r.event}
                 for r, mine in zip(result.recalls, vectors)

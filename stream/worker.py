@@ -146,6 +146,8 @@ class Worker:
         writes: dict[int, history_store.Writes] = defaultdict(dict)
         for key, record in result.writes.items():
             writes[partitions[key]][key] = record
+        for user in result.applied.forgotten:
+            self._partitions[batch.partitions[user]].erased.add(history_store.user_key(user))
         for source, records in fetched.items():
             self._partitions[source.partition].hold(writes[source.partition], {source: records[-1].offset + 1})
         result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
@@ -266,9 +268,9 @@ class Worker:
         return True
 
     async def _expire(self) -> None:
-        """Remove records, and their lists, that nothing has been written to for a whole window. All must be saved."""
-        history, batch = self.setup.history, RoutedBatch()
-        stale = self._state.sweep(now_ms() - history.window - history.session_gap)
+        """Remove idle users' clicks and lists, and later what was remembered of them. All must be saved."""
+        policy, batch, now = self._engine.policy, RoutedBatch(), now_ms()
+        stale = self._state.sweep({kind: now - life for kind, life in history_store.lifetimes(policy).items()})
         expiring = [(part, stale[part.number]) for part in self._owned if part.serving and part.number in stale]
         for partition, keys in expiring:
             batch.partitions |= {key[1:].decode(): partition.number for key in keys if key[:1] == history_store.USER}
@@ -276,7 +278,8 @@ class Worker:
         self._router.erase(batch, list(batch.partitions))
         await self._send(batch)
         for partition, keys in expiring:
-            partition.hold(dict.fromkeys(keys), {})
+            for key, record in zip(keys, self._state.read([(partition.number, key) for key in keys])):
+                partition.hold(history_store.expire(key, record, policy), {})
 
     def _check_partitions(self) -> None:
         kafka = self.setup.kafka

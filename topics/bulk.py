@@ -20,16 +20,25 @@ _PATIENCE = 120  # seconds; an idempotent producer would retry for ever
 
 def send_all(settings: KafkaSettings, name: str, batches: Batches) -> int:
     """Records get the present time, so that retention spares them. Returns how many were acknowledged."""
-    topic, count, producer = ensure_topics(settings, [name])[name], 0, FencedProducer(settings, None, _BATCH_BYTES)
+    partitions = ensure_topics(settings, [name])[name].partitions
+
+    def placed(batch: list[tuple[bytes, bytes]]) -> MessagesByPartition:
+        outgoing: MessagesByPartition = defaultdict(list)
+        for record, place in zip(batch, partition_of((key for key, _ in batch), partitions)):
+            outgoing[name, place].append(Message(*record))
+        return outgoing
+
+    return send_placed(settings, name, map(placed, batches))
+
+
+def send_placed(settings: KafkaSettings, name: str, batches: Iterable[MessagesByPartition]) -> int:
+    count, producer = 0, FencedProducer(settings, None, _BATCH_BYTES)
     with asyncio.Runner() as loop:  # it runs only while sending, since `batches` may sleep
         try:
             loop.run(producer.open())
-            for batch in batches:
-                outgoing: MessagesByPartition = defaultdict(list)
-                for record, place in zip(batch, partition_of((key for key, _ in batch), topic.partitions)):
-                    outgoing[name, place].append(Message(*record))
+            for outgoing in batches:
                 loop.run(asyncio.wait_for(producer.send(outgoing), _PATIENCE))
-                count += len(batch)
+                count += sum(map(len, outgoing.values()))
         except (KafkaError, TimeoutError) as error:
             cause = f"Kafka stopped taking records for {name} after {count:,} ({error!r})"
             raise BrokerError(f"{cause}: run this again, since resends count once") from None

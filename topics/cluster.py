@@ -178,7 +178,7 @@ def existing_topics(settings: KafkaSettings, names: list[str]) -> dict[str, Topi
 def repartitioned(settings: KafkaSettings, now: int, before: int) -> BrokerError:
     return BrokerError(
         f"{settings.clicks_topic} has {now} partitions but the private topics of {settings.app_id} have {before}, "
-        "which would split users' state: start the workers with a new --app-id, and they will rebuild it"
+        "which would split users' state: run `liverecall migrate` to a new --app-id, and start the workers with that"
     )
 
 

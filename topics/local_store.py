@@ -1,12 +1,13 @@
 """A worker's RocksDB: a copy of some changelog partitions, and of the users topic.
 
-A key is two bytes of partition and then the changelog's key. A value is six bytes of write time and then the
-record. Under the empty key of each partition lie its offsets, written in one batch with what they account for.
+A key is two bytes of partition and then the changelog's key. A value is six bytes of write time, two of
+patch counts (see changelog.py) and then the record.
+Under the empty key of each partition lie its offsets, written in one batch with what they account for.
 """
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -21,16 +22,16 @@ from liverecall.events.attributes import Attributes
 from liverecall.events.history_store import user_key
 from liverecall.events.times import now_ms
 from liverecall.settings import HOUR
+from liverecall.topics.changelog import Stored
 from liverecall.topics.cluster import TOMBSTONE_LIFE
 from liverecall.topics.reader import Offsets
 
 log = logging.getLogger(__name__)
 
 PROFILES = 0xFFFE  # the partition number under which profiles lie
-_FOLDER, _STAMP = "rocksdb-1", 6  # the folder's name carries the layout's version
+_FOLDER, _OLD_FOLDER = "rocksdb-2", "rocksdb-1"  # the name carries the layout's version
+_STAMP, _HEADER = 6, 8
 _LEAST_SWEPT, _MOST_SWEPT = 500, 30_000
-
-Entry = tuple[bytes, bytes | None, int]  # a key, its record or None, and when that was written
 
 
 class LocalStore:
@@ -48,6 +49,7 @@ class LocalStore:
             self._lock.acquire()
         except Timeout:
             raise StateError(f"another worker is using {folder}: give each its own --state") from None
+        shutil.rmtree(folder / _OLD_FOLDER, ignore_errors=True)  # only a copy, and nobody would apply a `forget` to it
         if self._damaged.exists():
             self._discard()
         try:
@@ -61,18 +63,32 @@ class LocalStore:
     def read(self, keys: list[tuple[int, bytes]]) -> list[bytes | None]:
         with self._guarded():
             values = self._db.get([_prefix(partition) + key for partition, key in keys])
-        return [value and value[_STAMP:] for value in cast(list[bytes | None], values)]
+        return [(value and value[_HEADER:]) or None for value in cast(list[bytes | None], values)]
+
+    def stored(self, partition: int, keys: list[bytes]) -> list[Stored]:
+        with self._guarded():
+            values = cast(list[bytes | None], self._db.get([_prefix(partition) + key for key in keys]))
+        return [_stored(value) if value else Stored() for value in values]
+
+    def scan(self, partition: int) -> Iterator[tuple[bytes, bytes]]:
+        """A partition's keys and records."""
+        prefix = _prefix(partition)
+        entries = cast(Iterator[tuple[bytes, bytes]], self._db.items(from_key=prefix + b"\0"))
+        for key, value in takewhile(lambda entry: entry[0].startswith(prefix), entries):
+            if value[_HEADER:]:
+                yield key[2:], value[_HEADER:]
 
     def profiles(self, users: list[str]) -> list[Attributes]:
         return [(found or b"").decode() for found in self.read([(PROFILES, user_key(user)) for user in users])]
 
-    def write(self, partition: int, entries: Iterable[Entry], offsets: Offsets) -> None:
+    def write(self, partition: int, entries: Mapping[bytes, Stored], offsets: Offsets) -> None:
         prefix, batch = _prefix(partition), rocksdict.WriteBatch(raw_mode=True)
-        for key, record, written in entries:
-            if record is None:
-                batch.delete(prefix + key)
+        for key, held in entries.items():
+            if held.record or held.patch_keys:
+                header = held.written << 16 | held.patches << 8 | held.patch_keys
+                batch.put(prefix + key, header.to_bytes(_HEADER) + held.record)
             else:
-                batch.put(prefix + key, written.to_bytes(_STAMP) + record)
+                batch.delete(prefix + key)
         batch.put(prefix, msgspec.msgpack.encode(offsets))
         with self._guarded():
             self._db.write(batch)
@@ -99,13 +115,14 @@ class LocalStore:
             if partition not in partitions and partition != PROFILES:
                 self.drop(partition)
 
-    def sweep(self, before: int) -> dict[int, list[bytes]]:
-        """The keys last written before this time, by partition, among the next of an endless round.
+    def sweep(self, before: dict[bytes, int]) -> dict[int, list[bytes]]:
+        """The keys last written before the time for their first byte, by partition, among the next of an endless round.
 
         It looks further while a tenth of the keys are stale, and so keeps up however fast users come and go.
         """
         stale: dict[int, list[bytes]] = {}
-        end, limit, found = _prefix(PROFILES), max(before, 0).to_bytes(_STAMP), 0
+        end, found = _prefix(PROFILES), 0
+        limits = {kind: max(time, 0).to_bytes(_STAMP) for kind, time in before.items()}
         with self._guarded():
             entries = cast(Iterator[tuple[bytes, bytes]], self._db.items(from_key=self._cursor))
             self._cursor = b""
@@ -113,7 +130,7 @@ class LocalStore:
                 if seen >= min(_LEAST_SWEPT + 10 * found, _MOST_SWEPT):
                     self._cursor = key
                     break
-                if len(key) > 2 and value[:_STAMP] < limit:
+                if value[:_STAMP] < limits.get(key[2:3], b""):
                     stale.setdefault(int.from_bytes(key[:2]), []).append(key[2:])
                     found += 1
         return stale
@@ -143,6 +160,10 @@ class LocalStore:
                 self._damaged.touch()
                 fix = "the next start rebuilds it from the changelog"
             raise StateError(f"the state in {self._path.parent} failed ({str(error)[:200]}): {fix}") from None
+
+
+def _stored(value: bytes) -> Stored:
+    return Stored(value[_HEADER:], value[_STAMP], value[_STAMP + 1], int.from_bytes(value[:_STAMP]))
 
 
 def _prefix(partition: int) -> bytes:

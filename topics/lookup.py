@@ -3,11 +3,11 @@
 from contextlib import closing
 from pathlib import Path
 
+from liverecall.events import history_store
 from liverecall.events.attributes import Attributes
 from liverecall.events.history import History
-from liverecall.events.history_store import user_key
 from liverecall.model.catalogue import Catalogue
-from liverecall.topics import cluster
+from liverecall.topics import changelog, cluster
 from liverecall.topics.catalogue import CatalogueReader, Merge
 from liverecall.topics.local_store import LocalStore
 from liverecall.topics.partitioner import partition_of
@@ -19,20 +19,20 @@ def look_up(
     user: str, kafka: KafkaSettings, folder: Path | None, catalogue: Catalogue, merge: Merge
 ) -> tuple[History, Attributes]:
     """From a worker's state if that holds the user, and else from the changelog. Also fills the catalogue."""
-    changelog, key = cluster.changelog_topic(kafka), user_key(user)
-    topics = cluster.existing_topics(
-        kafka, [changelog, cluster.catalogue_topic(kafka), kafka.items_topic, kafka.users_topic]
-    )
-    partition = partition_of([user.encode()], topics[changelog].partitions)[0]
+    log = cluster.changelog_topic(kafka)
+    topics = cluster.existing_topics(kafka, [log, cluster.catalogue_topic(kafka), kafka.items_topic, kafka.users_topic])
+    partition = partition_of([user.encode()], topics[log].partitions)[0]
     with cluster.kafka_errors(kafka):
         with closing(CatalogueReader(kafka, topics, catalogue, merge)) as items:
             items.catch_up()
         if folder:
             with closing(LocalStore(folder, cache_mb=8, read_only=True)) as state:
-                if record := state.read([(partition, key)])[0]:
-                    return History.decode(record), state.profiles([user])[0]
-        with closing(TopicReader(kafka, topics[changelog], key=key, partition=partition)) as records:
-            values = [None, *(record.value for record in records.backlog())]
+                history = history_store.load([user], lambda keys: state.read([(partition, key) for key in keys]))[user]
+                if history.clicks or history.summary:
+                    return history, state.profiles([user])[0]
+        with closing(TopicReader(kafka, topics[log], partition=partition)) as reader:
+            keys = {key(user) for key in history_store.KEYS}
+            records = changelog.newest([one for one in reader.backlog() if changelog.record_key(one.key) in keys])
         with closing(TopicReader(kafka, topics[kafka.users_topic], key=user.encode())) as users:
             stated = ["", *(profile for _, profile in profiles(users.backlog()))]
-    return History.decode(values[-1]), stated[-1]
+    return history_store.load([user], lambda keys: list(map(records.get, keys)))[user], stated[-1]

@@ -13,8 +13,10 @@ from liverecall.model.catalogue import Catalogue
 from liverecall.model.store import files, serialisation
 from liverecall.model.store.model_store import ModelStore
 from liverecall.topics.reader import Offsets
+from liverecall.trainer.counting import state_of_format_1
 from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.state import State
+from liverecall.trainer.versions import store_catalogue
 
 
 class ReadPosition(Struct):
@@ -31,7 +33,7 @@ class _Part(Protocol):
 def save(store: ModelStore, learner: Learner, position: ReadPosition) -> None:
     """Only between rounds: windows that have closed but are not yet learned are not saved."""
     assert not learner.windows
-    store.catalogue.append(learner.items.take_changes(), learner.items.catalogue)  # its clicks are not read again
+    store_catalogue(store, learner, learner.items.take_changes())  # its clicks are not read again
     state = {f"{name}.{key}": held for name, part in _parts(learner).items() for key, held in part.state_dict().items()}
     tensors = {key: torch.from_numpy(held) for key, held in state.items() if isinstance(held, np.ndarray)}
     plain = {key: held for key, held in state.items() if key not in tensors} | {"position": position}
@@ -53,7 +55,9 @@ def load(store: ModelStore, config: TrainingConfig, catalogue: Catalogue) -> tup
         network, tensors = serialisation.load_network(contents, manifest.about["settings"])
         state: State = {key: tensor.numpy().copy() for key, tensor in tensors.items() if not key.endswith("_table")}
         if manifest.format == 1:
-            state = _from_format_1(state, msgspec.msgpack.decode(contents["facts.msgpack"]))
+            state = _from_format_1(
+                state, msgspec.msgpack.decode(contents["facts.msgpack"]), len(network.vocabularies.items)
+            )
         else:
             state |= msgspec.msgpack.decode(contents["state.msgpack"])
         learner = Learner(config, network, catalogue)
@@ -67,20 +71,21 @@ def load(store: ModelStore, config: TrainingConfig, catalogue: Catalogue) -> tup
 
 def _parts(learner: Learner) -> dict[str, _Part]:
     return {"learner": learner} | {
-        name: getattr(learner, name) for name in ("optimiser", "collector", "popularity", "clock")
+        name: getattr(learner, name) for name in ("optimiser", "collector", "counter", "blend", "clock")
     }
 
 
-def _from_format_1(arrays: State, facts: dict[str, Any]) -> State:
-    state = {key if key.startswith("popularity.") else f"optimiser.{key}": array for key, array in arrays.items()}
+def _from_format_1(arrays: State, facts: dict[str, Any], items: int) -> State:
+    clicks, totals, evidence = (arrays[f"popularity.{name}"] for name in ("counts", "totals", "evidence"))
+    counter = state_of_format_1(items, clicks, totals, evidence, facts["counted_until"], facts["origin"])
+    state = {f"optimiser.{key}": array for key, array in arrays.items()}
     clock, reading = facts["clock"], facts["reading"]
     return state | {
         **{f"learner.{key}": facts[key] for key in ("events", "learned_until", "trained_until")},
         **{f"collector.{key}": facts[key] for key in ("records", "profiles", "validation", "share", "visits")},
         "learner.window_began": facts["moment_began"],
         "collector.sequences": facts["lessons"],
-        "popularity.clock": facts["counted_until"],
-        "popularity.origin": facts["origin"],
+        **{f"counter.{key}": held for key, held in counter.items()},
         "clock.now": clock["now"],
         "clock.latest_times": clock["votes"],
         "clock.behind": clock["behind"],

@@ -11,6 +11,8 @@ from liverecall.events.attributes import Attributes
 from liverecall.events.event import Click, Event
 from liverecall.events.history import UNCHANGED, History, HistoryPolicy, Outcome
 from liverecall.model.features import UserSequence
+from liverecall.model.search.neighbours import CONTEXT
+from liverecall.trainer.counting import CountedClick, Role
 from liverecall.trainer.settings import TrainingSettings
 from liverecall.trainer.state import State
 
@@ -39,9 +41,9 @@ class _Saved(Struct):
     visits: list[int]
 
 
-def sample_rank(key: bytes) -> float:
+def sample_rank(user: bytes) -> float:
     """A user's fixed place in [0, 1): the low ones are held out, and the high ones leave the sample first."""
-    return xxh3_64_intdigest(key) / 2**64
+    return xxh3_64_intdigest(history_store.USER + user) / 2**64
 
 
 class ExampleCollector:
@@ -54,56 +56,66 @@ class ExampleCollector:
         self.validation: list[TrainingSequence] = []
         self.size = 0  # examples in `sequences`
         self.visits = [0, 0]  # clicks that continued a visit, and clicks that began a further one
+        self._validation_grew = False
         self._open: dict[str, TrainingSequence] = {}
 
-    def observe(self, events: Sequence[Event], now: int, learned_until: int) -> tuple[list[Event], list[Click]]:
-        """The clicks that are new, and those of them that count toward popularity."""
-        policy, fresh, distinct = self._policy, [], []
-        ranks = {event.user: sample_rank(history_store.user_key(event.user)) for event in events}
-        histories = history_store.load(
-            (user for user, place in ranks.items() if place < self.share), self.histories.read
-        )
+    @property
+    def learns_returns(self) -> bool:
+        """The next visit follows other laws than the next click, and is learned only where visits are mostly
+        single clicks, which would otherwise leave little to learn from."""
+        return self.visits[1] >= 2 * self.visits[0]
+
+    def holds(self, user: str) -> bool:
+        """Whether the user is in the sample."""
+        return self.share == 1 or sample_rank(user.encode()) < self.share
+
+    def observe(self, events: Sequence[Event], now: int, learned_until: int) -> tuple[list[Event], list[CountedClick]]:
+        """The clicks that are new, and those of them that are to be counted."""
+        policy, fresh, counted, forgotten = self._policy, [], [], set()
+        histories = history_store.load(filter(self.holds, dict.fromkeys([e.user for e in events])), self.histories.read)
         for event in events:
             click, history = event.click, histories.get(event.user)
             if history is None:  # outside the sample, where a resend or a bot would go unnoticed: not counted
                 if policy.counts(click.type):
                     fresh.append(event)
                 continue
-            # A user's repeats count once, so that nobody makes an item popular alone.
-            repeat = click.item in [held.item for held in history.clicks]
+            countable = _countable(click, history, policy)
             entry = self._open.pop(event.user, None) or self._start_sequence(event.user, history)
             previous = history.clicks[-1] if history.clicks else None
             outcome = policy.apply(history, event)
             if outcome is Outcome.FORGOTTEN:
                 self._forget(event.user)
+                forgotten.add(event.user)
             elif outcome in UNCHANGED or outcome is Outcome.HIDDEN:
                 if entry.size > 0:
                     self._open[event.user] = entry
             else:
                 fresh.append(event)
-                if not repeat:
-                    distinct.append(click)
+                counted += countable
                 if previous and outcome is not Outcome.LATE and click.time > learned_until:
-                    self._add_example(entry, click, policy.linked(previous, click), ranks[event.user])
+                    self._add_example(entry, click, policy.linked(previous, click))
                     if outcome is Outcome.EXTENDED:
                         self._open[event.user] = entry
         for user, history in histories.items():
-            self.histories.write(history_store.save(user, history), now)
+            self.histories.write(history_store.save(user, history, user in forgotten), now)
         self._bound(now)
-        return fresh, distinct
+        return fresh, counted
 
     def state_dict(self) -> State:
+        records = {key: entry for kind in self.histories.records.values() for key, entry in kind.items()}
         return msgspec.structs.asdict(
-            _Saved(self.histories.records, self.profiles, self.sequences, self.validation, self.share, self.visits)
+            _Saved(records, self.profiles, self.sequences, self.validation, self.share, self.visits)
         )
 
     def load_state_dict(self, state: State) -> None:
         saved = msgspec.structs.astuple(msgspec.convert(state, _Saved))
-        self.histories.records, self.profiles, self.sequences, self.validation, self.share, self.visits = saved
+        records, self.profiles, self.sequences, self.validation, self.share, self.visits = saved
+        for key, (written, record) in records.items():
+            self.histories.write({key: record}, written)
         self.size = examples_in(self.sequences)
 
     def set_profile(self, user: str, profile: Attributes) -> None:
-        if profile and sample_rank(history_store.user_key(user)) < self.share:
+        if profile and self.holds(user):
             self.profiles[user] = profile
         else:
             self.profiles.pop(user, None)
@@ -117,17 +129,16 @@ class ExampleCollector:
         sequence = UserSequence.of(history, self._policy, self.profiles.get(user, ""))
         return TrainingSequence(user, sequence, first=len(sequence.session))
 
-    def _add_example(self, entry: TrainingSequence, click: Click, linked: bool, place: float) -> None:
+    def _add_example(self, entry: TrainingSequence, click: Click, linked: bool) -> None:
         self.visits[not linked] += 1
-        # The next visit follows other laws than the next click, and is learned only where visits are mostly
-        # single clicks, which would otherwise leave little to learn from.
-        if not linked and self.visits[1] < 2 * self.visits[0]:
+        if not linked and not self.learns_returns:
             return
-        held_out = place < self._settings.held_out * self.share
+        held_out = sample_rank(entry.user.encode()) < self._settings.held_out * self.share
         if not entry.size:
             (self.validation if held_out else self.sequences).append(entry)
         entry.sequence.session.append(click)
         self.size += not held_out
+        self._validation_grew |= held_out
 
     def _forget(self, user: str) -> None:
         self.sequences = [entry for entry in self.sequences if entry.user != user]
@@ -135,24 +146,37 @@ class ExampleCollector:
         self.size = examples_in(self.sequences)
 
     def _bound(self, now: int) -> None:
-        self.histories.expire(now - self._policy.window - self._policy.gap)
-        held = len(self.histories.records)
-        if max(held, len(self.profiles) / _PROFILES_PER_HISTORY) > self._settings.max_users:
+        self.histories.expire(now, self._policy)
+        active, dormant = (self.histories.records[kind] for kind in (history_store.USER, history_store.DORMANT))
+        while len(dormant) > self._settings.max_users:
+            dormant.popitem(last=False)
+        if max(held := len(active), len(self.profiles) / _PROFILES_PER_HISTORY) > self._settings.max_users:
             self.share *= 0.8
-            gone = [
-                key
-                for key in self.histories.records
-                if key[:1] == history_store.USER and sample_rank(key) >= self.share
-            ]
-            self.histories.write(dict.fromkeys(gone), now)
-            self.profiles = {
-                u: p for u, p in self.profiles.items() if sample_rank(history_store.user_key(u)) < self.share
-            }
+            self.histories.write(dict.fromkeys([key for key in active if sample_rank(key[1:]) >= self.share]), now)
+            self.profiles = {user: profile for user, profile in self.profiles.items() if self.holds(user)}
         elif max(held, len(self.profiles)) < self._settings.max_users / 4:
             self.share = min(self.share * 1.001, 1.0)
-        surplus = examples_in(self.validation) - VALIDATION_EXAMPLES
+        surplus = examples_in(self.validation) - VALIDATION_EXAMPLES if self._validation_grew else 0
+        self._validation_grew = False
         while self.validation and surplus >= self.validation[0].size:
             surplus -= self.validation.pop(0).size
+
+
+def _countable(click: Click, history: History, policy: HistoryPolicy) -> list[CountedClick]:
+    """What a click would add to the counts, given its user's history before it."""
+    clicks = history.clicks
+    if not clicks:
+        return [CountedClick(click, Role.OPENING if history.summary else Role.PASSING)]
+    if click.item in (items := [held.item for held in clicks]):
+        return []
+    second_item = not history.summary and items[0] == items[-1] and len(set(items)) == 1
+    confirmed = [CountedClick(clicks[0], Role.CONFIRMED)] if second_item else []
+    if click.time < clicks[-1].time:
+        return [*confirmed, CountedClick(click, Role.OPENING)]
+    if not policy.linked(clicks[-1], click):
+        return [*confirmed, CountedClick(click, Role.OPENING, list(dict.fromkeys(items[:-4:-1])))]
+    visit = items if policy.resumed(history) else items[history.start :]
+    return [*confirmed, CountedClick(click, Role.FOLLOWING, list(dict.fromkeys(visit[: -3 * CONTEXT : -1]))[:CONTEXT])]
 
 
 def examples_in(sequences: Iterable[TrainingSequence]) -> int:

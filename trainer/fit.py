@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, groupby
 
 from liverecall.events.event import Event
 from liverecall.events.files.log import Log
@@ -22,10 +22,10 @@ def no_progress(task: str, done: float, total: float) -> None:
     """Progress that nobody watches."""
 
 
-def periods(batches: Iterable[list[Event]], length: int) -> Iterator[tuple[int, list[Event]]]:
+def periods(events: Iterable[Event], length: int) -> Iterator[tuple[int, list[Event]]]:
     """Events in time order, regrouped by the period that they fall in, with each period's start."""
-    for number, events in groupby(chain.from_iterable(batches), lambda event: event.click.time // length):
-        yield number * length, list(events)
+    for number, some in groupby(events, lambda event: event.click.time // length):
+        yield number * length, list(some)
 
 
 def horizon(log: Log, until: int, config: TrainingConfig) -> int:
@@ -34,11 +34,11 @@ def horizon(log: Log, until: int, config: TrainingConfig) -> int:
     return 0 if surplus <= 0 else min(log.time_at(surplus), until - config.history.window - DAY)
 
 
-def read(learner: Learner, batches: Iterable[list[Event]], total: int, progress: Progress) -> None:
+def read(learner: Learner, events: Iterable[Event], total: int, progress: Progress) -> None:
     done, next_retirement = 0, 0
-    for _, events in periods(batches, learner.config.schedule.retrain_every):
-        learner.observe(events)
-        done += len(events)
+    for _, some in periods(events, learner.config.schedule.retrain_every):
+        learner.observe(some)
+        done += len(some)
         if done >= next_retirement:
             learner.retire()
             next_retirement = done + learner.config.training.max_items // 10

@@ -6,7 +6,6 @@ import numpy as np
 
 from liverecall.events.event import Event
 from liverecall.model.catalogue import Catalogue, CatalogueChanges
-from liverecall.model.version import Weights
 from liverecall.model.vocabulary import ITEM, Ints, Vocabularies, grown
 from liverecall.trainer.settings import TrainingSettings
 
@@ -17,8 +16,7 @@ class ItemRegistry:
         self.unpublished: dict[str, None] = {}  # items whose facts have changed
         self.changes = 0  # how many were merged
         self.described = np.zeros(len(vocabularies.items), np.bool_)  # by row
-        self._serving: Weights | None = None
-        self._new: dict[str, None] = {}  # items that the serving weights do not know, oldest first
+        self._admitted: list[int] = []
         self._prune_at = 0
         self._follow(vocabularies.items.rows)
 
@@ -56,7 +54,6 @@ class ItemRegistry:
     def retire(self, rows: Ints) -> None:
         items = self._vocabularies.items
         for row in rows.tolist():
-            self._new.pop(items.names[row], None)
             self._vocabularies.set_attributes(row, "")
         items.retire(rows.tolist())
         self.described[rows] = False
@@ -66,15 +63,10 @@ class ItemRegistry:
             self.merge([CatalogueChanges(clicked=dict.fromkeys(gone))], admit=False)
             self._prune_at = len(facts)
 
-    def unknown_to(self, serving: Weights) -> dict[str, None]:
-        """The items that these weights lack, oldest first."""
-        if serving is not self._serving:
-            known = serving.network.vocabularies.items.rows
-            self._serving, self._new = (
-                serving,
-                {item: None for item in self._vocabularies.items.rows if item not in known},
-            )
-        return self._new
+    def take_admitted(self) -> list[int]:
+        """The rows that items have been given since the last call."""
+        admitted, self._admitted = self._admitted, []
+        return admitted
 
     def take_changes(self) -> list[CatalogueChanges]:
         changed, self.unpublished = self.unpublished, {}
@@ -84,7 +76,8 @@ class ItemRegistry:
         if known := self._vocabularies.items.rows.get(item):
             return known
         if row := self._vocabularies.add_item(item, self._settings.max_items):
-            self._new[item], self.described = None, grown(self.described, row + 1)
+            self._admitted.append(row)
+            self.described = grown(self.described, row + 1)
             self._follow([item])
         return row
 

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from liverecall.events.event import Click, Event
+from liverecall.events.event import Event
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings
@@ -16,15 +16,18 @@ from liverecall.events.times import LAST_TIME
 from liverecall.model.catalogue import Catalogue, from_file
 from liverecall.model.features import FeatureExtractor
 from liverecall.model.network import Network
+from liverecall.model.search.counts import Doubles
 from liverecall.model.settings import TowerSettings
 from liverecall.model.version import Weights
 from liverecall.model.vocabulary import TYPE, USER, Ints
 from liverecall.settings import DAY
+from liverecall.trainer.blend import BlendLearner
+from liverecall.trainer.blend_examples import BlendExamples
 from liverecall.trainer.clock import Clock
+from liverecall.trainer.counting import CountedClick, Counter
 from liverecall.trainer.examples import ExampleCollector
 from liverecall.trainer.items import ItemRegistry
 from liverecall.trainer.optimiser import SETTLED, Optimiser
-from liverecall.trainer.popularity import Doubles, Popularity
 from liverecall.trainer.settings import ScheduleSettings, TrainingSettings
 from liverecall.trainer.state import State
 from liverecall.trainer.window import TrainingWindow
@@ -55,9 +58,12 @@ class Learner:
         self.vocabularies = self.network.vocabularies
         self.items = ItemRegistry(self.vocabularies, catalogue or Catalogue(), config.training)
         self.optimiser = self._optimiser_for(self.network)
-        self.clock, self.popularity = Clock(), Popularity()
+        self.clock, self.counter = Clock(), Counter(self.vocabularies.items)
         self.policy = HistoryPolicy(config.history)
         self.collector = ExampleCollector(self.policy, config.training)
+        self.blend = BlendLearner(self.random)
+        period = config.schedule.refresh_index_every
+        self.blend_examples = BlendExamples(self.blend, self.policy, self.collector, self.items.catalogue, period)
         self.windows: deque[TrainingWindow] = deque()
         self.events = 0  # clicks taken in
         self.learned_until = -1  # clicks up to this time were learned by the weights that training began from
@@ -67,9 +73,9 @@ class Learner:
     def take_over(self, weights: Weights) -> None:
         """Go on from published weights alone, which this learner's network is a copy of."""
         self.learned_until = self.trained_until = weights.info.trained_until
-        self.events = weights.info.events
-        self.popularity.assume(np.exp(weights.log_popularity.astype(np.float64)), self.trained_until)
-        self.clock.now = self.popularity.clock
+        self.events, self.blend.blend = weights.info.events, weights.blend or self.blend.blend
+        self.counter.assume(np.exp(weights.log_popularity.astype(np.float64)), self.trained_until)
+        self.clock.now = self.counter.now
         self.optimiser.item_squares += SETTLED
         self.optimiser.token_squares += SETTLED
 
@@ -89,22 +95,23 @@ class Learner:
         """Take in events. A window closes once it has enough examples and popularity has moved on."""
         schedule = self.config.schedule
         self.clock.observe(events)
-        if self.clock.now < self.popularity.clock:
-            self.popularity.rewind(self.clock.now)
+        if self.clock.now < self.counter.now:
+            self.counter.rewind(self.clock.now)
         ordered = sorted(events, key=lambda event: event.click.time)
         for _, period in groupby(ordered, lambda event: event.click.time // schedule.retrain_every):
             part = list(period)
             began, size = part[0].click.time, self.collector.size
-            moved_on = began - self.window_began >= self.popularity.half_life / 2
+            moved_on = began - self.window_began >= self.counter.half_life / 2
             if size >= _LARGEST_WINDOW or (size >= schedule.min_examples and moved_on and self._past_period(began)):
                 self.close_window()
             if not self.collector.size:
                 self.window_began = began
             now = min(self.clock.now, part[-1].click.time) or began
+            self.blend_examples.observe(part)
             self.count(*self.collector.observe(part, now, self.learned_until))
 
-    def count(self, events: list[Event], distinct: list[Click]) -> None:
-        """Let new clicks grow the vocabularies, and those that are no user's repeats the popularity."""
+    def count(self, events: list[Event], counted: list[CountedClick]) -> None:
+        """Let new clicks grow the vocabularies, and some of them the counts."""
         vocabularies, capacity = self.vocabularies, self.config.training.max_tokens
         fresh = [event.click for event in events]
         self.events += len(fresh)
@@ -112,18 +119,9 @@ class Learner:
         for kind, profile in dict.fromkeys((click.type, click.profile) for click in fresh):
             vocabularies.add_tokens(TYPE, kind, capacity)
             vocabularies.add_tokens(USER, profile, capacity)
-        rows = vocabularies.items.find(click.item for click in distinct)
-        times = np.array([click.time for click in distinct], np.int64).clip(max=self.clock.now)
-        self.popularity.add(rows[rows > 0], times[rows > 0], len(vocabularies.items.rows))
+        self.counter.add(counted, self.clock.now)
         horizon = self.clock.now + DAY if self.clock.now else LAST_TIME
         self.trained_until = max([self.trained_until, *(click.time for click in fresh if click.time <= horizon)])
-
-    def shares(self) -> Doubles:
-        """Each row's popularity; zero for rows that stand for no item."""
-        items = self.vocabularies.items
-        shares = self.popularity.shares(len(items), len(items.rows))
-        shares[items.vacant] = 0
-        return shares
 
     @property
     def examples(self) -> int:
@@ -140,7 +138,7 @@ class Learner:
     def close_window(self) -> None:
         if not (sequences := self.collector.take()):
             return
-        vocabularies, training, shares = self.vocabularies, self.config.training, self.shares()
+        vocabularies, training, shares = self.vocabularies, self.config.training, self.counter.shares()
         for profile in dict.fromkeys(entry.sequence.profile for entry in sequences):
             vocabularies.add_tokens(USER, profile, training.max_tokens)
         # Rare items are remembered by a sample, each standing for several.
@@ -189,12 +187,12 @@ class Learner:
         """Free the rows of items long unclicked, and near a capacity those of the least used."""
         vocabularies, training = self.vocabularies, self.config.training
         self.optimiser.make_room()
-        demand = self.popularity.lasting(len(vocabularies.items))
+        demand = self.counter.lasting()
         demand[self.items.offered()] += 1
         demand[vocabularies.items.vacant] = np.inf
         rows = _least(demand, len(vocabularies.items.rows), training.max_items, idle=0.01)
         self.items.retire(rows)
-        self.popularity.retire(rows)
+        self.counter.retire(rows)
         self.network.item_table[rows] = self.optimiser.item_squares[rows] = 0
 
         uses = self.optimiser.token_squares.cpu().numpy().astype(np.float64)

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from liverecall.model.version import Weights
@@ -11,6 +12,7 @@ from liverecall.trainer.fit import ONLINE_LR_SCALE
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.validation import validate
 from liverecall.trainer.versions import build_weights
+from liverecall.trainer.window import TrainingWindow
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ class Schedule:
         self._next_refresh = now
         self._next_round = _next_multiple(now, self._settings.retrain_every)
         self._published = (-1, -1)
+        self.keeps_windows, self.learned = False, list[TrainingWindow]()
 
     def due(self) -> float:
         """The next time at which `tick` has something to do, if no more events come."""
@@ -57,16 +60,23 @@ class Schedule:
         self._published = (learner.events, learner.items.changes)
         return Update(weights, withheld, seconds)
 
+    def ticks(self, since: int, until: int) -> Iterator[tuple[int, Update]]:
+        """On event time: all that falls due in this span, in which no event comes."""
+        while (due := max(self.due(), since)) <= until:
+            if update := self.tick(int(due)):
+                yield int(due), update
+
     def _round(self) -> tuple[Weights | None, str | None]:
         learner = self.learner
         learner.close_window()
         # A few new examples should barely move weights that are well trained, unless demand changes fast.
-        urgency = max(_FAST / learner.popularity.half_life, 100 * learner.examples / max(learner.events, 1))
+        urgency = max(_FAST / learner.counter.half_life, 100 * learner.examples / max(learner.events, 1))
         urgency = min(max(urgency, _LEAST_URGENCY), 1)
         for window in learner.windows:
             learner.train_epoch(
                 [window] * math.ceil(self._settings.passes * urgency), lambda size: ONLINE_LR_SCALE * urgency
             )
+        self.learned += learner.windows if self.keeps_windows else ()
         learner.windows.clear()
         learner.retire()
         if not learner.vocabularies.items.rows:
@@ -80,7 +90,8 @@ class Schedule:
         if self.best and validation.clearly_worse_than(rival := validate(learner, self.best.network)):
             losses = f"{validation.losses.mean():.3f} against {rival.losses.mean():.3f}"
             return None, _withhold("worse", f"their loss on held-out users is {losses}")
-        self.best = build_weights(learner, (network, validation))
+        learner.blend.fit()
+        self.best = build_weights(learner, (network, validation), self.best)
         return self.best, None
 
 

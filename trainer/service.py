@@ -45,7 +45,7 @@ class TrainerMetrics(Monitor):
 
     def count(self, update: Update, learner: Learner) -> None:
         self.items.set(len(learner.vocabularies.items.rows))
-        self.half_life.set(learner.popularity.half_life / 1000)
+        self.half_life.set(learner.counter.half_life / 1000)
         if update.round_seconds is not None:
             self.round.set(update.round_seconds)
         if update.withheld:

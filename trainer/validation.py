@@ -40,7 +40,7 @@ def validate(learner: Learner, network: Network) -> ValidationResult:
     losses, hits = [torch.zeros(0)], [torch.zeros(0)]
     queries = [torch.zeros(0, network.tower.interests, network.settings.width)]
     if sequences:
-        shares = learner.shares()
+        shares = learner.counter.shares()
         targets = Counter(click.item for entry in sequences for click in entry.sequence.session[entry.first :])
         popular = (vocabularies.items.names[row] for row in np.argsort(-shares)[:_RIVALS] if shares[row])
         items = list(dict.fromkeys([*targets, *popular]))

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from liverecall.events.history import HistoryPolicy
 from liverecall.model.features import FeatureExtractor, Features, Key, item_of
+from liverecall.model.search.counts import Doubles
 from liverecall.model.vocabulary import Ints
 from liverecall.trainer.examples import TrainingSequence
-from liverecall.trainer.popularity import Doubles
 
 
 @dataclass

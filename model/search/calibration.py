@@ -9,10 +9,11 @@ _LARGE, _LARGE_GOAL = 250_000, 0.98  # with more items than this, the last point
 _MARGINS = (-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 4.0)
 _PROBES = (1, 2, 4, 8, 16, 32, 64, 128)
 _ENOUGH_QUERIES = 20
+_RECHECKED, _LEAST_RECHECKED = 48, 0.975
 _DEPTH = 50
 
 
-def calibrate(index: Index, queries: Floats) -> None:
+def calibrate(index: Index, queries: Floats) -> SearchPlan:
     """Give the index a plan, tried on these interests. With too few of them, it searches exactly."""
     plan, seen = SearchPlan(recall=1.0, eligible=index.eligible), nothing_seen(len(queries))
     if len(queries) >= _ENOUGH_QUERIES:
@@ -28,6 +29,17 @@ def calibrate(index: Index, queries: Floats) -> None:
         plan = first_good("probes", _PROBES if plan.eligible > EXACT_UP_TO else (), goal + 0.005)
         plan = first_good("margin", _MARGINS, goal)
     index.use(plan)
+    return plan
+
+
+def recheck(plan: SearchPlan, index: Index, queries: Floats) -> SearchPlan | None:
+    """An earlier plan, if a few queries show that it still does nearly as well. They are too few to ask for more."""
+    if len(queries) < _ENOUGH_QUERIES or not suits(plan, index):
+        return None
+    index.use(plan)
+    some = queries[:: max(len(queries) // _RECHECKED, 1)]
+    found, exact = (search(some, nothing_seen(len(some)), _DEPTH) for search in (index.search, index.search_exactly))
+    return plan._replace(recall=recall) if (recall := agreement(found, exact)) >= _LEAST_RECHECKED else None
 
 
 def suits(plan: SearchPlan, index: Index) -> bool:

@@ -16,16 +16,20 @@ class FaissIndex:
         self._index = index
 
     @staticmethod
-    def build(vectors: Floats, log_popularity: Floats, hot: int) -> "FaissIndex":
+    def build(vectors: Floats, log_popularity: Floats, hot: int, like: "FaissIndex | None" = None) -> "FaissIndex":
+        """With the cells of the index that it is `like`, if that has any."""
         live = np.flatnonzero(np.isfinite(log_popularity))
         popularity = log_popularity[live]
         # The hottest items are searched exactly. Here they stay only in case they cool, so without their lead.
         popularity = popularity.clip(max=np.sort(popularity)[-min(hot, len(live))])
         points = _extended(vectors[live], popularity - popularity.mean())
-        cells = max(min(int(2 * len(live) ** 0.5), len(live) // _POINTS_PER_CELL), 1)
-        index = faiss.index_factory(points.shape[1], f"IVF{cells},SQ8", faiss.METRIC_INNER_PRODUCT)
-        index.by_residual, index.cp.niter, index.cp.min_points_per_centroid = False, 6, 1
-        index.train(points[np.random.default_rng(0).permutation(len(live))[: max(cells * _POINTS_PER_CELL, 4096)]])
+        if like:
+            (index := faiss.clone_index(like._index)).reset()
+        else:
+            cells = max(min(int(2 * len(live) ** 0.5), len(live) // _POINTS_PER_CELL), 1)
+            index = faiss.index_factory(points.shape[1], f"IVF{cells},SQ8", faiss.METRIC_INNER_PRODUCT)
+            index.by_residual, index.cp.niter, index.cp.min_points_per_centroid = False, 6, 1
+            index.train(points[np.random.default_rng(0).permutation(len(live))[: max(cells * _POINTS_PER_CELL, 4096)]])
         index.add_with_ids(points, live)
         return FaissIndex(index)
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from liverecall.model.item_filter import UNCAPPED
 from liverecall.model.item_table import ItemTable
+from liverecall.model.search.faiss_index import FaissIndex
 from liverecall.model.search.topk import NOTHING, Seen, TopK, empty_top, push_block, push_found
-from liverecall.model.version import Refresh, Weights
 from liverecall.model.vocabulary import Floats, Ints, grown
 
 HOT = 4096  # the most popular items, which are searched exactly
@@ -38,18 +38,16 @@ class _Block(NamedTuple):
 class Index:
     """The table's items under one refresh's popularity."""
 
-    def __init__(self, table: ItemTable, weights: Weights, refresh: Refresh, plan: SearchPlan) -> None:
-        self.table, self._faiss_index, self._cap = table, weights.faiss_index, table.filter.cap
-        self._confirmed_only = refresh.described_share >= DESCRIBED_SHARE
-        in_demand, new = table.add(refresh.items), table.add(refresh.new_items)
-        self._indexed = len(weights.log_popularity)  # FAISS holds no row from here on
-
-        # An item outside the refresh is less popular than all inside it, whatever it was once.
-        least = min(refresh.log_popularity, default=0.0)
-        self.log_popularity = np.full(len(table), NOTHING)
-        self.log_popularity[new] = weights.log_popularity.min(initial=least, where=np.isfinite(weights.log_popularity))
-        self.log_popularity[: self._indexed] = weights.log_popularity.clip(NOTHING, least)
-        self.log_popularity[in_demand] = refresh.log_popularity
+    def __init__(
+        self,
+        table: ItemTable,
+        faiss_index: FaissIndex,
+        log_popularity: Floats,
+        described_share: float,
+        plan: SearchPlan,
+    ) -> None:
+        self.table, self._faiss_index, self.cap = table, faiss_index, table.filter.cap
+        self.log_popularity, self._confirmed_only = log_popularity, described_share >= DESCRIBED_SHARE
         self.bias = self.log_popularity.copy()  # NOTHING for an item that may not be listed
         self._allowed, self._marks = np.zeros((2, len(table)), np.bool_)
         self._bitmap: NDArray[np.uint8] | None = None  # of the rows that FAISS may return
@@ -65,27 +63,28 @@ class Index:
         rows = np.setdiff1d(rows, first, assume_unique=True) if len(first) else rows
         if plan.probes and len(self._faiss_index) and len(rows) > EXACT_UP_TO:
             cold = rows[np.argpartition(-popularity[rows], HOT)[HOT:]]
-            self._in_tail[cold[cold < self._indexed]] = True
+            self._in_tail[cold[cold < self.table.in_weights]] = True
             rows = rows[~self._in_tail[rows]]
-        self._order = np.concatenate([first, rows[np.argsort(-popularity[rows], kind="stable")]])
-        self._tail_top = float(popularity.max(initial=NOTHING, where=self._in_tail))
-        starts = [
-            start for start in (*_FIRST_CUTS, *range(_BLOCK, len(self._order), _BLOCK)) if start < len(self._order)
-        ]
-        self._cuts = [*starts, len(self._order)]
+        self.order = np.concatenate([first, _by_popularity(rows, popularity)])
+        self._tail_top = float(popularity[self._in_tail].max(initial=NOTHING))
+        starts = [start for start in (*_FIRST_CUTS, *range(_BLOCK, len(self.order), _BLOCK)) if start < len(self.order)]
+        self._cuts = [*starts, len(self.order)]
         # For each block, the highest popularity that it or anything after it has.
-        self._tops = np.maximum.accumulate(popularity[self._order][::-1])[::-1][starts].clip(self._tail_top).tolist()
-        self._block_of = np.full(len(popularity), -1, np.int32)
-        self._block_of[self._order] = np.repeat(np.arange(len(starts)), np.diff(self._cuts))
+        tops = np.maximum.reduceat(popularity[self.order], starts) if starts else popularity[:0]
+        self._tops = np.maximum.accumulate(tops[::-1])[::-1].clip(self._tail_top).tolist()
+        self._block_of: NDArray[np.int32] | None = None  # by row, once an update needs it
         self._blocks: dict[int, _Block] = {}  # made when a search first reaches them
 
     def update(self, rows: Ints) -> None:
         """Follow a change to these rows of the table."""
         self._read_table(rows := rows[rows < len(self.bias)])
+        if self._block_of is None:
+            self._block_of = np.full(len(self.bias), -1, np.int32)
+            self._block_of[self.order] = np.repeat(np.arange(len(self._tops)), np.diff(self._cuts))
         for number in set(self._block_of[rows].tolist()):
             self._blocks.pop(number, None)
         unplaced = rows[self._allowed[rows] & (self._block_of[rows] < 0)]
-        if (unplaced >= self._indexed).any() or (self.log_popularity[unplaced] > self._tail_top).any():
+        if (unplaced >= self.table.in_weights).any() or (self.log_popularity[unplaced] > self._tail_top).any():
             self.use(self.plan)
         else:
             self._in_tail[unplaced] = True
@@ -116,7 +115,7 @@ class Index:
             if not len(users := still_open(popularity)):
                 break
             if number not in self._blocks:
-                self._blocks[number] = self._block(self._order[self._cuts[number] : self._cuts[number + 1]])
+                self._blocks[number] = self._block(self.order[self._cuts[number] : self._cuts[number + 1]])
             self._push(top, users, queries, self._blocks[number], seen, slack)
         if self._tail_top > NOTHING and len(users := still_open(self._tail_top)):
             self._search_tail(top, users, queries, seen)
@@ -124,7 +123,7 @@ class Index:
 
     def search_exactly(self, queries: Floats, seen: Seen, count: int) -> TopK:
         top = self._empty_top(len(queries), count)
-        self._push_all(top, np.arange(len(queries)), queries, seen, np.append(self._order, self._tail_rows()))
+        self._push_all(top, np.arange(len(queries)), queries, seen, np.append(self.order, self._tail_rows()))
         return _padded(top, count)
 
     def _search_tail(self, top: TopK, users: Ints, queries: Floats, seen: Seen) -> None:
@@ -132,7 +131,7 @@ class Index:
             self._bitmap = np.packbits(self._in_tail & (self.bias > NOTHING), bitorder="little")
         found = self._faiss_index.search(queries[users], top.rows.shape[1] * 5 // 4, self.plan.probes, self._bitmap)
         full = top.rows[users, -1] > 0  # the others may need items that are nowhere near their interests
-        rest = (self.table.vectors, self.bias, seen, self._marks, self.table.groups, self._cap)
+        rest = (self.table.vectors, self.bias, seen, self._marks, self.table.groups, self.cap)
         push_found(top, users[full], queries, found[full], *rest)
         if not full.all():
             self._push_all(top, users[~full], queries, seen, self._tail_rows())
@@ -146,9 +145,9 @@ class Index:
         self.bias[rows] = np.where(allowed & self.table.available[rows], popularity, NOTHING)
         self._bitmap = None
         self._most_listed = len(self.bias)
-        if self._cap:
+        if self.cap:
             sizes = np.bincount(self.table.groups[: len(self.bias)][self.bias > NOTHING], minlength=1)
-            self._most_listed = int(sizes[UNCAPPED] + sizes[UNCAPPED + 1 :].clip(max=self._cap).sum())
+            self._most_listed = int(sizes[UNCAPPED] + sizes[UNCAPPED + 1 :].clip(max=self.cap).sum())
             if len(self._bars) <= (groups := int(self.table.groups.max()) + 1):
                 self._bars = np.full_like(grown(self._bars, groups + 1), NOTHING)
 
@@ -158,15 +157,15 @@ class Index:
 
     def _best_of_each_group(self, rows: Ints) -> Ints:
         """Under a cap on few values a list needs items of every group, however unpopular. They go first."""
-        groups = self.table.groups[rows] if self._cap else rows[:0]
+        groups = self.table.groups[rows] if self.cap else rows[:0]
         present = np.flatnonzero(np.bincount(groups))
         if not 0 < len(present) <= _FEW_GROUPS:
             return rows[:0]
-        members, each = (rows[groups == group] for group in present), max(_FIRST_CUTS[1] // len(present), 2 * self._cap)
-        return np.concatenate([some[np.argsort(-self.log_popularity[some], kind="stable")[:each]] for some in members])
+        members, each = (rows[groups == group] for group in present), max(_FIRST_CUTS[1] // len(present), 2 * self.cap)
+        return np.concatenate([_by_popularity(some, self.log_popularity)[:each] for some in members])
 
     def _block(self, rows: Ints) -> _Block:
-        return _Block(rows, self.bias[rows], np.ascontiguousarray(self.table.vectors[rows].T))
+        return _Block(rows, self.bias[rows], self.table.vectors.take(rows, axis=0).T)
 
     def _push_all(self, top: TopK, users: Ints, queries: Floats, seen: Seen, rows: Ints) -> None:
         slack = np.zeros(len(queries), np.float32)
@@ -175,11 +174,17 @@ class Index:
 
     def _push(self, top: TopK, users: Ints, queries: Floats, block: _Block, seen: Seen, slack: Floats) -> None:
         (_, interests, width), items = queries.shape, len(block.rows)
-        step, rules = max(_TILE // (items * interests), 16), (self._marks, self.table.groups, self._cap, self._bars)
+        step, rules = max(_TILE // (items * interests), 16), (self._marks, self.table.groups, self.cap, self._bars)
         for start in range(0, len(users), step):
             some = users[start : start + step]
             affinities = (queries[some].reshape(-1, width) @ block.vectors).reshape(len(some), interests, items)
             push_block(top, some, affinities, block.rows, block.bias, seen, *rules, slack)
+
+
+def _by_popularity(rows: Ints, log_popularity: Floats) -> Ints:
+    """Ties go by row. Positive floats sort as their bits do, and sorting integers is ten times as quick."""
+    keys = np.maximum(1 - log_popularity[rows], np.float32(0)).view(np.int32).astype(np.int64) << 32 | rows
+    return np.sort(keys) & 0xFFFFFFFF
 
 
 def _padded(top: TopK, count: int) -> TopK:

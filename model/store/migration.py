@@ -1,4 +1,4 @@
-"""The catalogue of a store of format 1, where it lay spread over the weights, the refresh and the checkpoint."""
+"""The catalogue and counts of a store of format 1, from its weights, its refresh and its checkpoint."""
 
 from collections import Counter
 from contextlib import suppress
@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from liverecall.errors import ModelStoreError
@@ -20,8 +21,10 @@ from liverecall.model.catalogue import (
     Statement,
     stated,
 )
+from liverecall.model.search.counts import CountsUpdate, counts_of
 from liverecall.model.store.files import read_folder, reading
-from liverecall.model.store.serialisation import changed_in_format_1, read_names
+from liverecall.model.store.serialisation import read_names
+from liverecall.model.version import Weights
 
 _SAMPLED_HISTORIES = 5000
 
@@ -30,6 +33,23 @@ class _Checkpoint(Struct):
     records: dict[bytes, tuple[int, bytes]] = {}
     awaited: dict[str, Attributes] = {}  # described items that had no row
     listed: set[str] = set()  # some of the described items that had one
+
+
+class _Refresh(Struct):
+    items: list[str] = []  # those most in demand
+    log_popularity: list[float] = []
+    changed: dict[str, Attributes] = {}  # items that were new, or had other attributes than in the weights
+
+
+def counts_of_format_1(weights: Weights, refresh: Path) -> list[CountsUpdate]:
+    """Format 1 has popularity, and no neighbours."""
+    told, known = _refresh(refresh), weights.log_popularity
+    least = min(told.log_popularity, default=0.0)  # an item outside the refresh is less popular than all inside it
+    popularity = dict.fromkeys(["", *told.changed], known.min(initial=least, where=np.isfinite(known)))
+    popularity |= zip(weights.network.vocabularies.items.names, known.clip(max=least))
+    popularity |= zip(told.items, told.log_popularity)
+    shares = np.exp(np.array(list(popularity.values()), np.float64))
+    return [counts_of(list(popularity), shares, weights.info.trained_until).take()]
 
 
 def catalogue_of_format_1(weights: Path, refresh: Path, checkpoints: Path) -> list[CatalogueChanges]:
@@ -44,7 +64,7 @@ def catalogue_of_format_1(weights: Path, refresh: Path, checkpoints: Path) -> li
             names = read_names(contents)
     attributes |= checkpoint.awaited | dict(zip(names["items"], names["attributes"]))
     with suppress(ModelStoreError):
-        attributes |= changed_in_format_1(read_folder(refresh)[0])
+        attributes |= _refresh(refresh).changed
     unavailable, from_clicks = set(names["unavailable"]), _carried_names(checkpoint)
 
     updates, clicked = {}, CatalogueChanges()
@@ -58,6 +78,11 @@ def catalogue_of_format_1(weights: Path, refresh: Path, checkpoints: Path) -> li
     # At time 0, so that whatever the owner says elsewhere wins.
     number = int(weights.name[1:])
     return [*stated((item, Statement(0, OLD_STORE, number, update)) for item, update in updates.items()), clicked]
+
+
+def _refresh(folder: Path) -> _Refresh:
+    with reading(folder):
+        return msgspec.json.decode(read_folder(folder)[0]["refresh.json"], type=_Refresh)
 
 
 def _carried_names(checkpoint: _Checkpoint) -> set[str]:

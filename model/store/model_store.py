@@ -3,7 +3,7 @@
 CURRENT               {"format", "weights", "refresh", "store", "pinned"}
 weights/w000012/      tower.safetensors, catalogue.jsonl, index.faiss, manifest.json
 refreshes/r000345/    refresh.json, manifest.json
-catalogue/            see catalogue_log.py
+catalogue/, counts/   see segments.py; no rollback touches them
 """
 
 import shutil
@@ -19,7 +19,7 @@ from msgspec import Struct
 from liverecall.errors import ModelStoreError
 from liverecall.model.catalogue import CatalogueChanges
 from liverecall.model.store import files, migration, serialisation
-from liverecall.model.store.catalogue_log import CatalogueLog
+from liverecall.model.store.segments import SegmentLog
 from liverecall.model.version import Refresh, Version, Weights
 
 _KEEP_REFRESHES = 20
@@ -39,7 +39,9 @@ class Pointer(Struct, frozen=True):
 
 class ModelStore:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.catalogue = folder, CatalogueLog(folder / "catalogue")
+        self.folder = folder
+        self.catalogue = SegmentLog(folder / "catalogue", serialisation.dump_catalogue, serialisation.load_catalogue)
+        self.counts = SegmentLog(folder / "counts", serialisation.dump_counts, serialisation.load_counts)
 
     def pointer(self) -> Pointer | None:
         path = self.folder / "CURRENT"
@@ -58,8 +60,14 @@ class ModelStore:
         """A version, wholly in memory, so that pruning cannot take it away. What `held` has is not read again."""
         held = held if held and held.weights.store == pointer.store else None
         weights = self.weights_of(pointer, held.weights if held else None)
-        refresh = serialisation.read_refresh(self.folder / "refreshes" / pointer.refresh)
-        return Version(pointer.name, weights, refresh, *self.read_catalogue(held.catalogue_segment if held else 0))
+        refresh, after = self.folder / "refreshes" / pointer.refresh, held.segments if held else (0, 0)
+        catalogue, described = self.read_catalogue(after[0])
+        counts, counted = (
+            self.counts.read(after[1]) if self.counts.exists else (migration.counts_of_format_1(weights, refresh), 0)
+        )
+        return Version(
+            pointer.name, weights, serialisation.read_refresh(refresh), catalogue, counts, (described, counted)
+        )
 
     def read_catalogue(self, after: int = 0) -> tuple[list[CatalogueChanges], int]:
         """The changes since this segment, and the number of the last."""

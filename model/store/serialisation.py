@@ -1,4 +1,4 @@
-"""Networks, weights and refreshes as files."""
+"""Networks, weights, refreshes, the catalogue and the counts as files."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -6,10 +6,14 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 
+from liverecall.model.catalogue import CatalogueChanges
 from liverecall.model.network import Network, blank_tower
+from liverecall.model.search.blend import Blend
+from liverecall.model.search.counts import CountsUpdate, CountTotals
 from liverecall.model.search.faiss_index import FaissIndex
 from liverecall.model.settings import TowerSettings
 from liverecall.model.store.files import read_folder, reading, write_folder
@@ -69,10 +73,9 @@ def load_network(contents: dict[str, bytes], settings: dict[str, Any]) -> tuple[
 
 def write_weights(folder: Path, weights: Weights) -> None:
     network = weights.network
-    contents = dump_network(
-        network,
-        {"log_popularity": torch.from_numpy(weights.log_popularity), "queries": torch.from_numpy(weights.queries)},
-    )
+    arrays = {"log_popularity": weights.log_popularity, "queries": weights.queries}
+    arrays |= {f"blend.{name}": array for name, array in zip(Blend._fields, weights.blend or ())}
+    contents = dump_network(network, {name: torch.from_numpy(array) for name, array in arrays.items()})
     about = {
         "settings": network.settings.model_dump(),
         "record": msgspec.to_builtins(weights.info),
@@ -91,7 +94,10 @@ def read_weights(folder: Path) -> Weights:
         )
         info.eligible = info.eligible or len(network.vocabularies.items.rows)  # format 1 does not say
         queries = tensors.get("queries", torch.zeros(0, 0, 0)).numpy()
-        return Weights(network, tensors["log_popularity"].numpy(), faiss_index, info, queries, folder.name)
+        blend = (
+            Blend(*(tensors[f"blend.{name}"].numpy() for name in Blend._fields)) if "blend.linear" in tensors else None
+        )
+        return Weights(network, tensors["log_popularity"].numpy(), faiss_index, info, queries, blend, folder.name)
 
 
 def write_refresh(folder: Path, refresh: Refresh) -> None:
@@ -100,13 +106,24 @@ def write_refresh(folder: Path, refresh: Refresh) -> None:
 
 def read_refresh(folder: Path) -> Refresh:
     with reading(folder):
-        contents, manifest = read_folder(folder)
-        refresh = msgspec.json.decode(contents["refresh.json"], type=Refresh)
-        if manifest.format == 1:
-            refresh.new_items = list(changed_in_format_1(contents))
-        return refresh
+        return msgspec.json.decode(read_folder(folder)[0]["refresh.json"], type=Refresh)
 
 
-def changed_in_format_1(contents: dict[str, bytes]) -> dict[str, str]:
-    """A refresh of format 1 carries the attributes of new and changed items."""
-    return dict(msgspec.json.decode(contents["refresh.json"]).get("changed", {}))
+def dump_catalogue(changes: list[CatalogueChanges]) -> dict[str, bytes]:
+    return {"catalogue.msgpack": msgspec.msgpack.encode(changes)}
+
+
+def load_catalogue(contents: dict[str, bytes]) -> list[CatalogueChanges]:
+    chunks = msgspec.msgpack.decode(contents["catalogue.msgpack"], type=list[msgspec.Raw])
+    return [msgspec.msgpack.decode(chunk, type=CatalogueChanges) for chunk in chunks]  # yields the GIL between
+
+
+def dump_counts(updates: list[CountsUpdate]) -> dict[str, bytes]:
+    (update,) = updates
+    about = msgspec.msgpack.encode((update.whole, update.totals, update.names))
+    return {"counts.msgpack": about, "counts.safetensors": safetensors.numpy.save(update.arrays)}
+
+
+def load_counts(contents: dict[str, bytes]) -> list[CountsUpdate]:
+    about = msgspec.msgpack.decode(contents["counts.msgpack"], type=tuple[bool, CountTotals, list[str]])
+    return [CountsUpdate(*about, safetensors.numpy.load(contents["counts.safetensors"]))]

@@ -102,7 +102,7 @@ def test_forgetting_drops_the_users_lists_record_and_cache(version):
     local = LocalEngine(version)
     local.process([click("u", ITEMS[0])])
     result = local.process([click("u", ITEMS[1], 1), click("u", "", 2, type="forget")])
-    assert (result.forgotten, result.recalls, result.writes[b"uu"]) == (["u"], [], None)
+    assert (result.applied.forgotten, result.recalls, result.writes[b"uu"]) == (["u"], [], None)
     assert not local.encoder.cache
 
 
@@ -140,9 +140,9 @@ def test_a_forget_counts_even_while_the_users_clock_is_ahead_and_its_resend_does
     local, requests = LocalEngine(version), [click("u", "", seconds, type="forget") for seconds in (10, 30)]
     for ahead, request in zip((3600, 3620), requests):
         local.process([click("u", ITEMS[0], ahead)])
-        assert local.process([request]).forgotten == ["u"]
+        assert local.process([request]).applied.forgotten == ["u"]
     local.process([click("u", ITEMS[0], 4000)])
-    assert local.process(requests).forgotten == []
+    assert local.process(requests).applied.forgotten == []
 
 
 def test_a_newly_described_item_counts_by_its_attributes_at_once_even_in_a_cached_session(version):
@@ -150,7 +150,7 @@ def test_a_newly_described_item_counts_by_its_attributes_at_once_even_in_a_cache
     assert count(local.items(click("early", "novelty"))[:20], "category=garden") < 10
     local.model.merge(says(novelty=garden))
     assert count(local.items(click("late", "novelty"))[:20], "category=garden") >= 15
-    early, late = (local.process([click(user, "other", 1)]).interests for user in ("early", "late"))
+    early, late = (local.process([click(user, "other", 1)]).lists.interests for user in ("early", "late"))
     assert early == pytest.approx(late, abs=1e-5)
 
 

@@ -30,7 +30,7 @@ def differences(deployment: Deployment) -> list[str]:
     for start in range(0, len(events), 20_000):
         result = engine.process(events[start : start + 20_000], histories.read, lambda users: [""] * len(users))
         histories.write(result.writes, 0)
-        for user in result.forgotten:
+        for user in result.applied.forgotten:
             lists.pop(user, None)
         lists |= {str(recall.user_id): msgspec.json.encode(recall) for recall in result.recalls}
 

@@ -67,7 +67,7 @@ def test_a_first_click_on_an_unknown_item_gets_a_full_list(name):
     result = LocalEngine(trained(name)).process(
         [click("u", "unheard of", attributes="colour=new", profile="a=b", type="odd")]
     )
-    assert np.isfinite(result.interests).all()
+    assert np.isfinite(result.lists.interests).all()
     assert len(set(result.recalls[0].item_ids)) == 50
 
 
@@ -113,7 +113,7 @@ def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_
         expected[id(event)] = recompute(network, UserSequence.of(histories[user], policy, ""), catalogue)[-1]
         if cut or place == len(plan) - 1:
             result = local.process(batch)
-            for answered, interests in zip(result.answered, result.interests):
+            for answered, interests in zip(result.answered, result.lists.interests):
                 np.testing.assert_allclose(interests, expected[id(answered)], atol=2e-4)
             batch = []
 

@@ -37,7 +37,7 @@ def test_the_held_out_events_reach_neither_training_nor_popularity(tmp_path):
     for variant in (users, changed):
         (split := LeaveOneOut(variant, small_config(), Descriptions(), Descriptions())).train(no_progress)
         learners.append(split.learner)
-    assert (learners[0].shares() == learners[1].shares()).all()
+    assert (learners[0].counter.shares() == learners[1].counter.shares()).all()
     assert torch.equal(*(learner.network.item_table for learner in learners))
 
 

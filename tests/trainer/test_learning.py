@@ -76,7 +76,7 @@ def test_a_client_whose_clock_is_ahead_counts_as_clicking_now():
     for seconds in (10, 20_000):
         learners.append(learner := Learner(small_config()))
         learner.observe([*crowd("a", 300, 10), *(click("wild", f"w{n}", seconds) for n in range(30))])
-    np.testing.assert_allclose(learners[0].shares(), learners[1].shares(), rtol=0.2)
+    np.testing.assert_allclose(learners[0].counter.shares(), learners[1].counter.shares(), rtol=0.2)
     assert learners[1].clock.now == NOW + 10_000
 
 
@@ -92,7 +92,7 @@ def test_the_clock_recovers_from_many_users_wild_times_and_ignores_a_backfill():
         learner.observe(events)
     learner.retire()
     assert (learner.clock.now, len(learner.vocabularies.items.rows)) == (NOW + 9000, 51)
-    assert learner.shares().argmax() == learner.vocabularies.items.rows["x"]
+    assert learner.counter.shares().argmax() == learner.vocabularies.items.rows["x"]
 
 
 def test_the_very_first_clicks_keep_their_weight():
@@ -108,13 +108,13 @@ def test_users_outside_the_sample_add_items_but_no_popularity():
     learner.observe(crowd("a", 100, 0))
     learner.collector.share = 0.0
     learner.observe([click("outsider", "spam")] * 1000)
-    assert learner.shares()[learner.vocabularies.items.rows["spam"]] < 0.02
+    assert learner.counter.shares()[learner.vocabularies.items.rows["spam"]] < 0.02
 
 
 def test_one_users_repeats_do_not_make_an_item_popular():
     learner = Learner(small_config())
     learner.observe([*(click("bot", "a", n / 100) for n in range(900)), *(click(str(n), "b", 9) for n in range(5))])
-    shares = learner.shares()[learner.vocabularies.items.find("ab")]
+    shares = learner.counter.shares()[learner.vocabularies.items.find("ab")]
     assert shares[1] > 2 * shares[0]
 
 

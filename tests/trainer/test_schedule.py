@@ -99,7 +99,7 @@ def test_a_learner_from_a_checkpoint_goes_on_exactly_like_the_one_that_saved_it(
         learner.close_window()
         learner.train_epoch(learner.windows, lambda size: 0.3)
     assert (reading.skip_until, twin.events) == (7, schedule.learner.events)
-    assert (twin.shares() == schedule.learner.shares()).all()
+    assert (twin.counter.shares() == schedule.learner.counter.shares()).all()
     assert torch.equal(twin.network.item_table, schedule.learner.network.item_table)
     assert torch.equal(twin.network.tower.direct.weight, schedule.learner.network.tower.direct.weight)
 

@@ -1,7 +1,4 @@
-"""What a sceptical team would run instead: recent popularity, and time-decayed co-visitation mixed with it.
-
-Both are updated on every click, with no delay, and tuned on the clicks just before the test.
-"""
+"""Recent popularity, and time-decayed co-visitation mixed with it."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,17 +11,16 @@ from liverecall.events.history import Transition
 from liverecall.model.item_filter import BLOCKED
 from liverecall.model.search.topk import TopK, empty_top, insert
 from liverecall.model.vocabulary import Ints
-from liverecall.replay.pairs import WINDOW, Clicks
-from liverecall.settings import DAY, HOUR, MINUTE
+from liverecall.replay.baselines.task import LISTS_AT_ONCE, Task, mark_seen
+from liverecall.settings import HOUR
 
 _CONTEXT = 6  # earlier clicks of a visit that a click is paired with, and that a list is made from
 _LEADERS = 2000
 _SLOWER = 10
-_TUNING_CLICKS, _TUNING_LISTS = 200_000, 25_000
 _RETURN = int(Transition.RETURN)
 
 
-class BaselineParams(NamedTuple):
+class CovisitationParams(NamedTuple):
     half_life: float = HOUR  # of popularity
     pair_half_life: float = 0.0  # of co-visitation; 0 for popularity alone
     mix: float = 0.3  # the weight of popularity
@@ -32,30 +28,7 @@ class BaselineParams(NamedTuple):
     backward: float = 0.5  # the weight of "clicked before" against "clicked after"
     prior: float = 2.0  # pairs that an item needs before its neighbours count half
     lasting: float = 0.3  # the weight of a second co-visitation, whose half-life is _SLOWER times as long
-
-
-_HALF_LIVES = (
-    2 * MINUTE,
-    5 * MINUTE,
-    15 * MINUTE,
-    HOUR,
-    4 * HOUR,
-    DAY,
-    4 * DAY,
-    14 * DAY,
-    45 * DAY,
-    180 * DAY,
-    720 * DAY,
-)
-_GRIDS = {
-    "half_life": _HALF_LIVES,
-    "pair_half_life": _HALF_LIVES,
-    "mix": (0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
-    "fading": (0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.85),
-    "backward": (0.0, 0.25, 0.5, 1.0),
-    "prior": (0.5, 2.0, 8.0, 32.0, 128.0),
-    "lasting": (0.0, 0.3, 1.0, 3.0),
-}
+    repeat: float = 0.0  # the weight of the visit's own items, where they may be listed
 
 
 class _Counts(NamedTuple):
@@ -70,68 +43,32 @@ class _Counts(NamedTuple):
     origins: Ints  # of each item's weights
 
 
-class Baselines:
-    def __init__(self, clicks: Clicks, groups: NDArray[np.int32], cap: int) -> None:
-        self._clicks, self._groups, self._cap = clicks, groups, cap
-
-    def tune(self) -> tuple[BaselineParams, BaselineParams]:
-        """The best popularity and co-visitation by HR@20 plus NDCG@20, one knob at a time."""
-        clicks, end = self._clicks, self._clicks.test_start
-        start = end - min(_TUNING_CLICKS, max(end // 10, min(end // 4, _TUNING_LISTS)))
-        every = max((end - start) // _TUNING_LISTS, 1)
-        targets = clicks.targets(start, end)[::every]
-        wanted = np.where((targets >= 0) & (clicks.kind[targets] == Transition.PAIR), clicks.item[targets], -1)
-        gains: dict[BaselineParams, float] = {}
-
-        def gain(params: BaselineParams) -> float:
-            if params not in gains:
-                lists = np.concatenate([np.zeros((0, 20)), *self.lists(params, start, end, 20, 2, every)])
-                gains[params] = float((1 + 1 / np.log2(np.nonzero(lists == wanted[:, None])[1] + 2)).sum())
-            return gains[params]
-
-        def climb(params: BaselineParams, knob: str) -> BaselineParams:
-            grid = _GRIDS[knob]
-            while True:
-                place = grid.index(getattr(params, knob))
-                near = [params._replace(**{knob: float(value)}) for value in grid[max(place - 1, 0) : place + 2]]
-                if (best := max([params, *near], key=gain)) == params:
-                    return params
-                params = best
-
-        popularity = max((BaselineParams(float(half_life)) for half_life in _HALF_LIVES), key=gain)
-        longer = _HALF_LIVES[min(_HALF_LIVES.index(int(popularity.half_life)) + 2, len(_HALF_LIVES) - 1)]
-        both = popularity._replace(pair_half_life=float(longer))
-        for knob in (*list(_GRIDS)[1:], "half_life", "pair_half_life", "mix"):
-            both = climb(both, knob)
-        return popularity, both
-
-    def lists(
-        self, params: BaselineParams, start: int, end: int, depth: int, memory: int = 8, every: int = 1
-    ) -> Iterator[NDArray[Any]]:
-        """The list after `every` event from `start` to `end`, having counted `memory` long half-lives before."""
-        clicks, items = self._clicks, len(self._clicks.items)
-        if start == end:
-            return
-        slots = int(np.clip(15_000_000 // items, 16, 768)) if params.pair_half_life else 0
-        counts = _Counts(
-            np.zeros(items),
-            np.zeros(1, np.int64),
-            np.zeros(_LEADERS, np.int32),
-            np.full(items, _LEADERS),
-            np.zeros((2 * items, slots), np.int32),
-            np.zeros((2 * items, slots + 1), np.float32),
-            np.zeros(2 * items, np.int64),
-        )
-        columns = (clicks.item, clicks.time, clicks.previous, clicks.kind)
-        since = clicks.time[start] - memory * _SLOWER * max(params.half_life, params.pair_half_life)
-        # However short the half-life, enough is counted to fill a list.
-        first = min(int(np.searchsorted(clicks.time, since)), max(start - 20_000, 0))
-        _run(*columns, first, start, 1, params, counts, empty_top(0, depth), self._groups, self._cap)
-        for begin in range(start, end, 20_000 * every):
-            stop = min(begin + 20_000 * every, end)
-            top = empty_top(len(range(begin, stop, every)), depth)
-            _run(*columns, begin, stop, every, params, counts, top, self._groups, self._cap)
-            yield top.rows
+def lists(
+    task: Task, params: CovisitationParams, start: int, end: int, depth: int, every: int
+) -> Iterator[NDArray[Any]]:
+    """The list after `every` event from `start` to `end`."""
+    clicks, items = task.clicks, len(task.groups)
+    slots = int(np.clip(15_000_000 // items, 16, 768)) if params.pair_half_life else 0
+    counts = _Counts(
+        np.zeros(items),
+        np.zeros(1, np.int64),
+        np.zeros(_LEADERS, np.int32),
+        np.full(items, _LEADERS),
+        np.zeros((2 * items, slots), np.int32),
+        np.zeros((2 * items, slots + 1), np.float32),
+        np.zeros(2 * items, np.int64),
+    )
+    columns, rules = (clicks.item, clicks.time, clicks.previous, clicks.kind), (task.groups, task.cap, task.repeats)
+    memory = 8 if start >= clicks.test_start else 2  # long half-lives that are counted beforehand; tuning needs fewer
+    since = clicks.time[start] - memory * _SLOWER * max(params.half_life, params.pair_half_life)
+    # However short the half-life, enough is counted to fill a list.
+    first = min(int(np.searchsorted(clicks.time, since)), max(start - 20_000, 0))
+    _run(*columns, first, start, 1, params, counts, empty_top(0, depth), *rules, -1)
+    for begin in range(start, end, LISTS_AT_ONCE * every):
+        stop = min(begin + LISTS_AT_ONCE * every, end)
+        top = empty_top(len(range(begin, stop, every)), depth)
+        _run(*columns, begin, stop, every, params, counts, top, *rules, clicks.time[start] if task.frozen else -1)
+        yield top.rows
 
 
 @njit(cache=True, nogil=True)
@@ -143,13 +80,15 @@ def _run(
     start: int,
     end: int,
     every: int,
-    params: BaselineParams,
+    params: CovisitationParams,
     counts: _Counts,
     top: TopK,
     groups: NDArray[np.int32],
     cap: int,
+    repeats: bool,
+    frozen_at: int,
 ) -> None:
-    """Count each event, and then make its list if `top` has room for lists."""
+    """Count each event unless all is `frozen_at` some time, and make its list if `top` has room for lists."""
     visit = np.zeros(_CONTEXT + 1, np.int64)
     scores, seen = np.zeros(len(groups)), np.full(len(groups), -1)
     for event in range(start, end):
@@ -159,18 +98,18 @@ def _run(
         while length <= _CONTEXT and previous[earlier] >= 0 and kind[earlier] != _RETURN:
             earlier = previous[earlier]
             visit[length], length = item[earlier], length + 1
-        _count_click(counts, item[event], time[event], params.half_life)
-        for back in range(1, length if params.pair_half_life else 0):
+        if frozen_at < 0:
+            _count_click(counts, item[event], time[event], params.half_life)
+        for back in range(1, length if params.pair_half_life and frozen_at < 0 else 0):
             for slow in range(0 if visit[back] == visit[0] else 2 if params.lasting else 1):
                 table, half_life = slow * len(groups), params.pair_half_life * _SLOWER**slow
                 _count_pair(counts, table + visit[back], visit[0], 1 / back, time[event], half_life)
                 _count_pair(counts, table + visit[0], visit[back], params.backward / back, time[event], half_life)
         if len(top.rows) and (event - start) % every == 0:
-            earlier = event
-            while earlier >= 0 and time[earlier] >= time[event] - WINDOW:
-                seen[item[earlier]], earlier = event, previous[earlier]
-            line = (event - start) // every
-            _list(counts, params, visit[:length], event, time[event], scores, seen, top, line, groups, cap)
+            if not repeats:
+                mark_seen(seen, item, time, previous, event)
+            line, now = (event - start) // every, time[event] if frozen_at < 0 else frozen_at
+            _list(counts, params, visit[:length], event, now, scores, seen, top, line, groups, cap)
 
 
 @njit(cache=True, nogil=True)
@@ -215,7 +154,7 @@ def _count_pair(counts: _Counts, item: int, other: int, weight: float, time: int
 @njit(cache=True, nogil=True, fastmath=True)
 def _list(
     counts: _Counts,
-    params: BaselineParams,
+    params: CovisitationParams,
     visit: Ints,
     event: int,
     time: int,
@@ -236,8 +175,13 @@ def _list(
             if not other:
                 break
             scores[other] += counts.weights[item, slot] * share
-    for source in range(len(sources) + 1):
-        for other in counts.neighbours[sources[source]] if source < len(sources) else counts.leaders:
+    for back, item in enumerate(visit):
+        scores[item] += params.repeat * params.fading**back
+    own = visit.astype(np.int32)
+    for source in range(-1, len(sources) + 1):
+        for other in (
+            own if source < 0 else counts.neighbours[sources[source]] if source < len(sources) else counts.leaders
+        ):
             popularity = clicks[other] / clicks[0]
             if not other or (source == len(sources) and params.mix * popularity < top.scores[line, -1]):
                 break

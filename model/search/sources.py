@@ -1,0 +1,55 @@
+"""The sources of one version's candidates, in the rows of one item table."""
+
+import numpy as np
+
+from liverecall.model.item_table import ItemTable
+from liverecall.model.search.candidates import Candidates, Counted, Items, OwnPast, gather
+from liverecall.model.search.counts import COLUMN_HALF_LIVES, ENGAGED, PUBLISHED_NEIGHBOURS, Counts, CountsUpdate
+from liverecall.model.search.index import Index
+from liverecall.model.search.topk import NOTHING, Seen, TopK
+from liverecall.model.vocabulary import Floats, Ints, grown
+
+
+class CountSources:
+    """Joins counts to a table, which gets a row for every counted item."""
+
+    def __init__(self, table: ItemTable, counts: Counts) -> None:
+        self.table, self.counts = table, counts
+        self._to_table, self._from_table = np.zeros((2, 1), np.int64)
+        self._places = np.zeros(1, np.int32)
+        self._token_shares = np.zeros(len(table.network.vocabularies.tokens), np.float32)
+        self._join(np.arange(len(counts.names)), counts.names)
+
+    def apply(self, update: CountsUpdate) -> None:
+        self.counts.apply(update)
+        self._join(update.arrays["rows"], update.names)
+
+    def log_popularity(self) -> Floats:
+        """By the table's rows. An item that is not counted is as popular as the least popular that is."""
+        shares = self.counts.shares()
+        shares[0] = shares.min()
+        log_popularity: Floats = np.log(shares.astype(np.float32).clip(1e-30))[self._from_table[: len(self.table)]]
+        log_popularity[0] = NOTHING
+        return log_popularity
+
+    def candidates(self, index: Index, tower: TopK, queries: Floats, seen: Seen, own: OwnPast) -> Candidates:
+        table, counts, totals = self.table, self.counts, self.counts.totals
+        one_click = np.exp2(np.minimum((totals.now - totals.origin) / COLUMN_HALF_LIVES, 900))
+        scales = 1 / np.append(np.array(totals.clicks) + 3 * one_click, one_click[ENGAGED.stop - 1])
+        fields = table.network.vocabularies.token_fields
+        items = Items(
+            table.vectors, table.item_tokens, fields, index.log_popularity, index.bias, index.order, table.in_weights
+        )
+        joined = (self._to_table, self._from_table)
+        counted = Counted(*joined, counts.clicks, scales, counts.first_click, totals.now, totals.pair_half_life)
+        scratch = (self._places, self._token_shares, PUBLISHED_NEIGHBOURS)
+        return gather(tower, queries, seen, own, items, counted, counts.neighbours.rows, *scratch)
+
+    def _join(self, rows: Ints, names: list[str]) -> None:
+        found = self.table.add(names)
+        self._to_table = grown(self._to_table, len(self.counts.names))
+        self._from_table, self._places = grown(self._from_table, len(self.table)), grown(self._places, len(self.table))
+        before = self._to_table[rows]
+        self._from_table[before[self._from_table[before] == rows]] = 0
+        self._to_table[rows], self._from_table[found] = found, rows
+        self._from_table[0] = 0
