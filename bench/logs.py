@@ -68,10 +68,9 @@ def main(data: Path, arguments: tuple[str, ...], out: Path, logs: str, test: boo
         if not place:
             print(f"| log | cases | {' | '.join(results)} | lead in HR@20 | CPU s |\n{'|---' * (len(results) + 4)}|")
         cells = [f"{mine['hr@20']:.3f} / {mine[second]:.3f}" for mine in results.values()]
+        seconds = (out / name / "cpu_seconds").read_text()
         lead = "{mean:+.3f} ± {error:.3f}".format(**served["against"]["hr@20"])
-        print(
-            f"| {name} | {served['pairs']:,} | {' | '.join(cells)} | {lead} | {(out / name / 'cpu_seconds').read_text()} |"
-        )
+        print(f"| {name} | {served['pairs']:,} | {' | '.join(cells)} | {lead} | {seconds} |")
 
 
 if __name__ == "__main__":

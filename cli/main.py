@@ -6,7 +6,7 @@ import logging
 import click
 
 from liverecall.cli import live, local, offline, versions
-from liverecall.cli.process import exit_now
+from liverecall.cli.process import exit_now, limit_library_threads
 from liverecall.cli.terminal import printable, start_logging
 from liverecall.errors import LiverecallError
 
@@ -27,6 +27,7 @@ for command in (
 
 
 def main() -> None:
+    limit_library_threads()
     start_logging("plain")
     gc.set_threshold(200_000, 20, 100)  # events make many objects and no cycles
     try:

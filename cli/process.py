@@ -8,16 +8,20 @@ from contextlib import suppress
 from typing import NoReturn
 
 
-def configure_threads(threads: int | None = None) -> None:
-    """Call before the work starts. Small batches gain nothing from threads, and lose by their spinning."""
+def limit_library_threads() -> None:
+    """Call before numpy is imported. Small batches gain nothing from threads, and lose much by their spinning."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def configure_threads(threads: int) -> None:
+    """Call before the work starts."""
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))  # the calls below hold only for this thread
     import faiss
     import torch
 
-    if threads:
-        torch.set_num_threads(threads)
-        faiss.omp_set_num_threads(threads)
+    torch.set_num_threads(threads)
+    faiss.omp_set_num_threads(threads)
     torch.set_flush_denormal(True)
     gc.freeze()
 

@@ -41,6 +41,10 @@ class Applied:
     # Each event that changed a history, with the click before it if the two are a pair.
     pairs: list[tuple[Event, Click | None]] = field(default_factory=list)
 
+    @property
+    def requests(self) -> list[Request]:
+        return [run.request for run in self.runs]
+
 
 @dataclass
 class Result:
@@ -66,6 +70,9 @@ class Engine:
 
     def process(self, events: Sequence[Event], read: history_store.Reader, profiles: Profiles) -> Result:
         """Apply events in order. Without a version, only the records change."""
+        return self.answer(self.apply(events, read, profiles))
+
+    def apply(self, events: Sequence[Event], read: history_store.Reader, profiles: Profiles) -> Result:
         began, writes = perf_counter(), history_store.Writes()
         histories = history_store.load([event.user for event in events], read)
         stored = dict(zip(histories, profiles(list(histories))))
@@ -74,14 +81,18 @@ class Engine:
         forgotten = set(applied.forgotten)
         for user in applied.changed:
             writes |= history_store.save(user, histories[user], user in forgotten)
-        result = Result(applied, writes, {"state": perf_counter() - began})
+        return Result(applied, writes, {"state": perf_counter() - began})
+
+    def answer(self, result: Result) -> Result:
+        """Add the lists that applying some events called for."""
+        applied = result.applied
         with self.model.lock:
             result.recommender = recommender = self.model.recommender
             if recommender:
-                for user in forgotten:
+                for user in applied.forgotten:
                     recommender.encoder.cache.drop(user)
             if recommender and applied.runs:
-                result.lists, began = recommender.recommend([run.request for run in applied.runs]), perf_counter()
+                result.lists, began = recommender.recommend(applied.requests), perf_counter()
                 result.answered = [event for run in applied.runs for event in run.events]
                 result.recalls = recommender.recalls(result.lists.top, result.answered)
                 result.seconds.update(result.lists.seconds, lists=perf_counter() - began)

@@ -1,10 +1,12 @@
 """The catalogue, and the recommender of the newest version, kept up to date while lists are being made."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from liverecall.engine.recommender import Recommender
+from liverecall.engine.session_cache import Request
 from liverecall.engine.session_encoder import SessionEncoder
 from liverecall.events.history import HistoryPolicy
 from liverecall.model.catalogue import Catalogue, CatalogueChanges
@@ -16,6 +18,11 @@ from liverecall.model.search.index import Index, SearchPlan
 from liverecall.model.search.sources import CountSources
 from liverecall.model.settings import ListSettings
 from liverecall.model.version import Version, Weights
+
+
+class ServingStep(NamedTuple):
+    versions: list[Version]  # that come into service
+    requests: list[Request]  # that are made after that
 
 
 class LiveModel:
@@ -71,6 +78,26 @@ class LiveModel:
             self.recommender = Recommender(version, index, sources, encoder, self._policy, self._lists)
         self.recalibrate()
         return changed
+
+    def in_turn(self, steps: Sequence[ServingStep]) -> Iterator[Recommender | None]:
+        """Load each step's versions, and yield what is to answer its requests.
+
+        On a quiet log a refresh answers a click or two, and the tower costs much the same for one as for fifty. So it
+        is run for all steps that have the same weights at once.
+        """
+        for place, (versions, requests) in enumerate(steps):
+            if versions:
+                catalogue = [changes for version in versions for changes in version.catalogue]
+                counts = [update for version in versions for update in version.counts]
+                self.load(replace(versions[-1], catalogue=catalogue, counts=counts))
+            if (current := self.recommender) and requests and requests[0].interests is None:
+                ahead = list(requests)
+                for later in steps[place + 1 :]:
+                    if any(version.weights is not current.version.weights for version in later.versions):
+                        break
+                    ahead += later.requests
+                current.precompute(ahead)
+            yield current
 
     def recalibrate(self) -> None:
         """Search anew as far as needed, if stock or rules have left quite other items than before."""

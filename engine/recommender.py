@@ -8,7 +8,7 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
-from liverecall.engine.session_cache import Request
+from liverecall.engine.session_cache import Request, redescribed
 from liverecall.engine.session_encoder import SessionEncoder
 from liverecall.events.event import Event
 from liverecall.events.history import HistoryPolicy
@@ -68,6 +68,17 @@ class Recommender:
             for start, end in pairwise([0, *found.ends.tolist()]):
                 yield found.rows[start:end], found.features[start:end]
 
+    def precompute(self, requests: Sequence[Request]) -> None:
+        """Run the tower for requests that are to be answered later, under these weights and any refresh."""
+        tower, clicked = self.version.weights.network.tower, [r for r in requests if r.sequence.session]
+        for request in requests:  # zero for someone with no clicks, for whom only popularity speaks
+            request.interests = np.zeros((1, tower.interests, tower.width), np.float32)
+            request.revision, request.cached = self.index.table.catalogue.revision, 0
+        if clicked:
+            interests, end = self.encoder.interests(clicked), 0
+            for request in clicked:
+                request.interests = interests[end : (end := end + request.size)]
+
     def recalls(self, top: TopK, events: Sequence[Event | None]) -> list[Recall]:
         """Lists as messages, each the answer to an event."""
         names, interests = self.index.table.names[top.rows].tolist(), top.interests.tolist()
@@ -89,16 +100,12 @@ class Recommender:
         return self.recalls(self.recommend([Request("", UserSequence([], []), -1, 0)]).top, [None])[0]
 
     def _interests(self, requests: Sequence[Request]) -> Floats:
-        """Zero for someone with no clicks, for whom only popularity speaks."""
-        clicked = [request for request in requests if request.sequence.session]
-        if len(clicked) == len(requests):
+        catalogue = self.index.table.catalogue
+        missing = [r for r in requests if r.interests is None or redescribed(r.sequence, catalogue, r.revision)]
+        if len(missing) == len(requests) and all(request.sequence.session for request in requests):
             return self.encoder.interests(requests)
-        tower = self.version.weights.network.tower
-        has_clicks = np.repeat([bool(r.sequence.session) for r in requests], [r.size for r in requests])
-        interests = np.zeros((len(has_clicks), tower.interests, tower.width), np.float32)
-        if clicked:
-            interests[has_clicks] = self.encoder.interests(clicked)
-        return interests
+        self.precompute(missing)
+        return np.concatenate([request.interests for request in requests if request.interests is not None])
 
     def _candidates(
         self, requests: Sequence[Request], interests: Floats, seen: Seen, tower: TopK

@@ -24,6 +24,8 @@ class Request(Struct):
     cached: int  # how many of the session's clicks are as they were at this user's last request
     hidden: Collection[str] = ()  # items that this user is never shown
     summary: Summary = {}
+    interests: Floats | None = None  # if they were computed ahead, and the catalogue's revision then
+    revision: int = 0
 
     @property
     def size(self) -> int:
@@ -55,7 +57,8 @@ class SessionCache:
 
     def clear(self) -> None:
         self._held: OrderedDict[str, _Entry] = OrderedDict()
-        self._free = list(range(len(self.carry) - 1, -1, -1))
+        self._free: list[int] = []
+        self._unused = iter(range(len(self.carry)))
 
     def drop(self, user: str) -> None:
         if entry := self._held.pop(user, None):
@@ -70,7 +73,7 @@ class SessionCache:
         for request, entry in [(request, held.pop(request.user, None)) for request in requests]:
             profile, position, born = request.sequence.profile, 0, now
             intact = entry and entry.clicks == request.cached and entry.profile == profile and entry.born >= oldest_safe
-            if entry and intact and not _redescribed(request.sequence, catalogue, entry.revision):
+            if entry and intact and not redescribed(request.sequence, catalogue, entry.revision):
                 position, born = entry.clicks, entry.born
             slots.append(slot := entry.slot if entry else self._spare_slot())
             positions.append(position)
@@ -91,10 +94,11 @@ class SessionCache:
         self._written += positions.size
 
     def _spare_slot(self) -> int:
-        return self._free.pop() if self._free else self._held.popitem(last=False)[1].slot
+        slot = self._free.pop() if self._free else next(self._unused, None)
+        return self._held.popitem(last=False)[1].slot if slot is None else slot
 
 
-def _redescribed(sequence: UserSequence, catalogue: Catalogue, since: int) -> bool:
+def redescribed(sequence: UserSequence, catalogue: Catalogue, since: int) -> bool:
     """Whether the attributes of any clicked item have changed since this revision."""
     if since == catalogue.revision:
         return False

@@ -61,7 +61,9 @@ class SessionEncoder:
         ]
         features = self._features.extract(left)[0]
         embedded = self._network.embed(features, slice(None), slice(None))
-        work = _Work(features, embedded, embedded.parts.sum(1), embedded.profile_parts.sum(1).numpy(), slots)
+        work = _Work(
+            features, embedded, self._network.vectors_of(embedded), embedded.profile_parts.sum(1).numpy(), slots
+        )
         self._begin(work, misses := np.flatnonzero(held == 0))
         interests = self._advance(work, held, np.array([request.first for request in requests]))
         self.misses += len(misses)

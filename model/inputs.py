@@ -37,8 +37,13 @@ def embed(tables: Tables, rows: Tensor, tokens: Tensor, profiles: Tensor) -> Emb
     )
 
 
+def item_vectors(sums: Tensor, normalised: bool) -> Tensor:
+    """From the sums of items' parts. Normalising leaves popularity to its own term, and a rare item's vector short."""
+    return sums * (sums.square().sum(1, keepdim=True) + 0.25).rsqrt() if normalised else sums
+
+
 def past(embedded: Embedded, vectors: Tensor, long: Tensor, profile: Tensor, resumed: Tensor, long_term: bool) -> Past:
-    """What `begin` reads. `vectors` are the sums of the embedded parts, and `long` points into them."""
+    """What `begin` reads. `vectors` are the embedded items', and `long` points into them."""
     clicks = long if long_term else torch.zeros_like(long[:, :1])
     return Past(vectors, clicks, embedded.names, embedded.fields, embedded.parts, profile, resumed.float())
 

@@ -46,10 +46,14 @@ class Network:
         return inputs.embed(self.tables, *(self.tensor(part).long() for part in rows))
 
     def item_vectors(self, rows: Ints | slice, tokens: NDArray[Any]) -> Tensor:
-        if not tokens.any():
-            return self.item_table[rows]
-        used = self.tensor(tokens[:, tokens.any(axis=0)]).contiguous()
-        return embedding_bag(used, self.token_table, mode="sum").add_(self.item_table[rows])
+        sums = self.item_table[rows]
+        if tokens.any():
+            used = self.tensor(tokens[:, tokens.any(axis=0)]).contiguous()
+            sums = embedding_bag(used, self.token_table, mode="sum").add_(sums)
+        return inputs.item_vectors(sums, self.tower.normalised)
+
+    def vectors_of(self, embedded: Embedded) -> Tensor:
+        return inputs.item_vectors(embedded.parts.sum(1), self.tower.normalised)
 
     def first_step(
         self,
@@ -72,7 +76,9 @@ class Network:
         """The first sequence of these features as one step, with interests wanted after every click."""
         embedded, first = self.embed(features, slice(None), slice(None)), np.zeros(1, np.int64)
         long, session, context = (part.padded(first) for part in (features.long, features.session, features.context))
-        return self.first_step(embedded, embedded.parts.sum(1), long, session, context, features.resumed, session > 0)
+        return self.first_step(
+            embedded, self.vectors_of(embedded), long, session, context, features.resumed, session > 0
+        )
 
     def snapshot(self) -> "Network":
         """A copy on the CPU that further training leaves alone."""

@@ -47,7 +47,7 @@ class _Exported(nn.Module):
         rows = torch.cat([session.new_zeros(1), long, session])
         tables = Tables(self.item_table, self.token_table, self.token_fields)
         embedded = inputs.embed(tables, rows, self.item_tokens[rows], profile[None])
-        vectors, user = embedded.parts.sum(1), embedded.profile_parts.sum(1)
+        vectors, user = inputs.item_vectors(embedded.parts.sum(1), self.tower.normalised), embedded.profile_parts.sum(1)
         clicks = torch.arange(1, long.size(0) + 2)[None] % (long.size(0) + 1)  # the last is padding
         past = inputs.past(embedded, vectors, clicks, user, torch.tensor([float(resumed)]), self.long_term)
         items = vectors[None, long.size(0) + 1 :]

@@ -37,6 +37,8 @@ class TowerSettings(Settings):
     """Use the history from before the session. Off, lsmnet is the paper's LSMNet-L."""
     graph: bool = True
     """Use lsmnet's session graph. Off, it is the paper's LSMNet-G."""
+    normalised: bool = True
+    """Keep hybrid's item vectors under unit length, and add the clicked ones to its interests. Sparse logs need it."""
     span: int = Field(default=50, ge=1, le=256)
     """How many past clicks are read by towers other than hybrid, and the size of sdm's sets."""
 

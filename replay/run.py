@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from liverecall.engine.engine import Engine, Result
+from liverecall.engine.live_model import ServingStep
 from liverecall.engine.settings import EngineSettings
 from liverecall.events.event import Event
 from liverecall.events.history_store import MemoryHistoryStore
@@ -17,7 +18,8 @@ from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.schedule import Schedule, Update
 from liverecall.trainer.versions import build_version
 
-_BATCH = 4096
+_Turn = tuple[list[Version], list[Event]]  # versions that come into service, and the events until the next
+_BATCH, _TURNS = 4096, 256  # the most events and turns that are served together
 DELAY = 10 * SECOND  # from a refresh's start until workers serve it
 
 
@@ -48,33 +50,41 @@ class Replay:
         total = data.log.count_between(data.test_from, data.test_until)
         period = self.learner.config.schedule.refresh_index_every
         seen_until = data.test_from
-        waiting: list[Event] = []  # for the engine, until its version changes
+        turns: list[_Turn] = [([], [])]
         for start, events in periods(chain.from_iterable(data.log.batches(data.test_from, data.test_until)), period):
             for now, update in () if data.frozen else self._schedule.ticks(seen_until, start):
                 self._publish(now, update)
             for event in events:
-                switching = self._coming and self._coming[0][0] <= event.click.time
-                if waiting and (switching or len(waiting) == _BATCH):
-                    yield waiting, self._process(waiting)
-                    waiting = []
+                versions = []
                 while self._coming and self._coming[0][0] <= event.click.time:
-                    self.engine.model.load(self._coming.popleft()[1])
-                waiting.append(event)
+                    versions.append(self._coming.popleft()[1])
+                if len(turns) == _TURNS or (done and done % _BATCH == 0):
+                    yield from self._serve(turns)
+                    turns = []
+                if versions or not turns:
+                    turns.append((versions, []))
+                turns[-1][1].append(event)
+                done += 1
             if not data.frozen:
                 self.learner.observe(events)
-            seen_until, done = start + period, done + len(events)
+            seen_until = start + period
             self._progress("Replaying", done, total)
-        if waiting:
-            yield waiting, self._process(waiting)
+        yield from self._serve(turns)
+
+    def _serve(self, turns: list[_Turn]) -> Iterator[tuple[list[Event], Result]]:
+        applied = [(versions, events, self._apply(events)) for versions, events in turns if events]
+        steps = [ServingStep(versions, result.applied.requests) for versions, _, result in applied]
+        for _, (_, events, result) in zip(self.engine.model.in_turn(steps), applied):
+            yield events, self.engine.answer(result)
 
     def _remembered(self, since: int) -> Iterator[list[Event]]:
         for events in self._data.log.batches(since, self._data.test_from):
-            self._process(events)
+            self._apply(events)
             yield events
 
-    def _process(self, events: list[Event]) -> Result:
+    def _apply(self, events: list[Event]) -> Result:
         profiles = self._data.users.attributes
-        result = self.engine.process(events, self._histories.read, lambda users: [profiles.get(u, "") for u in users])
+        result = self.engine.apply(events, self._histories.read, lambda users: [profiles.get(u, "") for u in users])
         self._histories.write(result.writes, events[-1].click.time)
         self._histories.expire(events[-1].click.time, self.engine.policy)
         return result

@@ -1,0 +1,3 @@
+from liverecall.cli.process import limit_library_threads
+
+limit_library_threads()

@@ -5,95 +5,122 @@ The list is made before the click is learned or counted, so no input has seen it
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from liverecall.engine.engine import apply_events
-from liverecall.engine.live_model import LiveModel
+from liverecall.engine.live_model import LiveModel, ServingStep
+from liverecall.engine.session_cache import Request
 from liverecall.events import history_store
 from liverecall.events.event import FORGET, Click, Event
 from liverecall.events.history import HistoryPolicy
 from liverecall.model.catalogue import Catalogue
-from liverecall.model.search.counts import CountsUpdate
 from liverecall.model.settings import ListSettings
 from liverecall.model.version import Version
 from liverecall.trainer.blend import BlendLearner
 from liverecall.trainer.examples import ExampleCollector
 
 _LISTS_PER_PERIOD = 300  # the most that are made for each refresh
-_ENOUGH, _ONE_IN = 4000, 4  # with this many examples, lists are made in only one period of so many
+_MOST_QUEUED = 3000  # events and versions
 _MOST_WAITING = 5000
 _CACHE_MB = 16
 
 
-class _Waiting(Struct):
-    """A list whose user has not clicked since."""
+class _List(Struct):
+    """The candidates that were made for a click."""
 
     click: Click
-    items: np.ndarray
-    features: NDArray[np.float16]
+    request: Request
+    target: str | None = None  # the item that the user clicked next
+    items: np.ndarray | None = None
+    features: NDArray[np.float16] | None = None
 
 
 class BlendExamples:
+    """Lists are made later than they are asked for, from the versions of that time. By then most are known to have no
+    next click, and the rest can share the tower's calls."""
+
     def __init__(
         self, blend: BlendLearner, policy: HistoryPolicy, collector: ExampleCollector, catalogue: Catalogue, period: int
     ) -> None:
         self._blend, self._policy, self._collector, self._period = blend, policy, collector, period
         self._model = LiveModel(policy, ListSettings(), _CACHE_MB, catalogue)
-        self._version: Version | None = None  # a newer one than the model's, which is loaded only if a list is made
-        self._counts: list[CountsUpdate] = []
-        self._waiting: OrderedDict[str, _Waiting] = OrderedDict()
-        self._made = (-1, 0)  # the last period in which lists were made, and how many
-        self.thorough = False  # whether to make lists in every period, however many examples there are
+        self._queue: list[tuple[list[Version], list[_List]]] = []
+        self._queued = self._now = 0
+        self._waiting: OrderedDict[str, _List] = OrderedDict()  # by user, until their next click
+        self._asked = (-1, 0)  # the last period in which lists were asked for, and how many
 
     def follow(self, version: Version) -> None:
         """Make lists as workers will from this version."""
-        self._counts += version.counts
-        self._version = Version(version.name, version.weights, version.refresh, [], self._counts)
-        if len(self._counts) > 4 * _ONE_IN:
-            self._load()
+        if not self._queue or self._queue[-1][1]:
+            self._queue.append(([], []))
+        self._queue[-1][0].append(replace(version, catalogue=[]))  # the catalogue is the trainer's own
+        self._queued += 1 + sum(len(update.names) for update in version.counts) // 20
+        if self._queued >= _MOST_QUEUED:
+            self.flush()
 
     def observe(self, events: Sequence[Event]) -> None:
         """Call before the collector has these events."""
-        policy, lists = self._policy, self._lists(events)
+        policy, asked, self._now = self._policy, self._ask(events), events[0].click.time
         for event in events:
-            click, waiting = event.click, self._waiting.get(event.user)
-            if waiting and click.type == FORGET:
+            click, made = event.click, self._waiting.get(event.user)
+            if made and click.type == FORGET:
                 del self._waiting[event.user]
-            elif waiting and policy.counts(click.type) and click != waiting.click and click.time >= waiting.click.time:
+            elif made and policy.counts(click.type) and click != made.click and click.time >= made.click.time:
                 del self._waiting[event.user]
-                if policy.linked(waiting.click, click) or self._collector.learns_returns:
-                    self._blend.add(waiting.features, waiting.items == click.item)
-            if made := lists.get(id(event)):
+                if policy.linked(made.click, click) or self._collector.learns_returns:
+                    made.target = click.item
+                    self._add(made)
+            if made := asked.get(id(event)):
                 self._waiting[event.user] = made
+                self._queue[-1][1].append(made)
         while len(self._waiting) > _MOST_WAITING:
             self._waiting.popitem(last=False)
+        if self._queued >= _MOST_QUEUED:
+            self.flush()
 
-    def _lists(self, events: Sequence[Event]) -> dict[int, _Waiting]:
-        period, collector = events[0].click.time // self._period, self._collector
-        made = self._made[1] if period <= self._made[0] else 0
-        if period % _ONE_IN and len(self._blend) >= _ENOUGH and not self.thorough:
+    def flush(self) -> None:
+        """Make the lists that have a next click, or may still get one."""
+        queue, self._queue, self._queued = self._queue, [], 0
+        wanted: list[tuple[list[Version], list[_List]]] = []
+        for versions, lists in queue:
+            if not wanted or wanted[-1][1]:
+                wanted.append(([], []))
+            wanted[-1][0].extend(versions)
+            wanted[-1][1].extend(filter(self._worth_making, lists))
+        steps = [ServingStep(versions, [made.request for made in lists]) for versions, lists in wanted]
+        for recommender, step, (_, lists) in zip(self._model.in_turn(steps), steps, wanted):
+            if recommender and lists:
+                for made, (rows, features) in zip(lists, recommender.candidates(step.requests)):
+                    made.items, made.features = recommender.index.table.names[rows], features.astype(np.float16)
+                    self._add(made)
+
+    def _worth_making(self, made: _List) -> bool:
+        request, policy = made.request, self._policy
+        if made.target:
+            return made.target not in policy.seen(request.summary, request.sequence.long, request.sequence.session)
+        hopeful = self._collector.learns_returns or made.click.time > self._now - 3 * policy.gap
+        return hopeful and self._waiting.get(request.user) is made
+
+    def _add(self, made: _List) -> None:
+        if made.target and made.items is not None and made.features is not None:
+            self._blend.add(made.features, made.items == made.target)
+
+    def _ask(self, events: Sequence[Event]) -> dict[int, _List]:
+        period, collector, asked = events[0].click.time // self._period, self._collector, {}
+        count = self._asked[1] if period <= self._asked[0] else 0
+        if count >= _LISTS_PER_PERIOD or not (self._queue or self._model.recommender):
             return {}
-        if not (events := [event for event in events if collector.holds(event.user)][: _LISTS_PER_PERIOD - made]):
-            return {}
-        self._load()
-        if not (recommender := self._model.recommender):
-            return {}
-        self._made = (period, made + len(events))
+        events = [event for event in events if collector.holds(event.user)][: _LISTS_PER_PERIOD - count]
+        self._asked, self._queued = (period, count + len(events)), self._queued + len(events)
+        self._queue = self._queue or [([], [])]
         histories = history_store.load([event.user for event in events], collector.histories.read)
-        runs = apply_events(events, histories, collector.profiles, self._policy, every=True).runs
-        # Only some of a user's clicks come by here, so nothing that the tower computed for them still holds.
-        recommender.encoder.cache.clear()
-        runs = [run for run in runs if run.request.sequence.session]
-        found = recommender.candidates([run.request for run in runs]) if runs else ()
-        return {
-            id(event): _Waiting(event.click, recommender.index.table.names[rows], features.astype(np.float16))
-            for event, (rows, features) in zip([event for run in runs for event in run.events], found)
-        }
-
-    def _load(self) -> None:
-        if self._version:
-            self._model.load(self._version)
-            self._version, self._counts = None, []
+        for run in apply_events(events, histories, collector.profiles, self._policy, every=True).runs:
+            whole = run.request.sequence
+            for last, event in enumerate(run.events if whole.session else (), run.request.first):
+                sequence = structs.replace(whole, session=whole.session[: last + 1])
+                asked[id(event)] = _List(event.click, structs.replace(run.request, sequence=sequence, first=last))
+        return asked

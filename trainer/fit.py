@@ -13,7 +13,7 @@ from liverecall.trainer.window import TrainingWindow
 
 ONLINE_LR_SCALE = 0.25  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
 _WARM_UP = 20_000  # examples
-_PATIENCE = 3
+_PATIENCE = 2
 
 Progress = Callable[[str, float, float], None]  # a task, how much is done, and of how much
 

@@ -42,7 +42,7 @@ def learn_log(
     if not learner.events:
         raise InputFileError("the log has no event of a type that counts: see --count-types and --ignore-types")
     _check(learner)
-    learner.blend.fit(anew=True)
+    learner.fit_blend(anew=True)
     if described:
         learner.items.admit_described(learner.items.catalogue.items)
     start_over(learner)
@@ -59,7 +59,7 @@ def _learn_tail(
     frozen: bool,
 ) -> None:
     period, done, schedule = learner.config.schedule.refresh_index_every, 0, None
-    learner.blend_examples.thorough, seen_until = True, 0
+    seen_until = 0
     for start, some in periods(events, period):
         if not schedule:
             schedule, seen_until = Schedule(learner, weights, start), start
@@ -70,7 +70,6 @@ def _learn_tail(
         learner.observe(some)
         seen_until, done = start + period, done + len(some)
         progress("Fitting the blend", done, total)
-    learner.blend_examples.thorough = False
     # Rounds learn more gently than `fit` did, and these are the newest examples of all.
     learner.close_window()
     windows = [*(schedule.learned if schedule else ()), *learner.windows]

@@ -150,7 +150,13 @@ class Learner:
                 if click.item not in traffic:
                     traffic[click.item] = shares[vocabularies.items.rows.get(click.item, 0)] or 1 / _TRAFFIC_DRAWS
         self.windows.append(
-            TrainingWindow(self.features(self.network), sequences, list(traffic), np.array(list(traffic.values())))
+            TrainingWindow(
+                self.features(self.network),
+                sequences,
+                list(traffic),
+                np.array(list(traffic.values())),
+                training.negatives_power,
+            )
         )
         surplus = self.examples - training.budget
         while len(self.windows) > 1 and surplus > 0:
@@ -170,6 +176,10 @@ class Learner:
             for batch in window.batches(*options, self.random):
                 self.optimiser.step(batch, lr_scale(len(batch.targets)))
         self.network.tower.eval()
+
+    def fit_blend(self, anew: bool = False) -> None:
+        self.blend_examples.flush()
+        self.blend.fit(anew)
 
     def revert(self, known: Network) -> None:
         """Go back to these weights, under the present vocabularies."""

@@ -18,7 +18,7 @@ def target_shares(targets: Tensor) -> Tensor:
 
 def forward(network: Network, embedded: Embedded, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
     """The interests at each example [N, K, d] and the candidates' vectors [C, d]."""
-    vectors = embedded.parts.sum(1)
+    vectors = network.vectors_of(embedded)
     step = network.first_step(embedded, vectors, batch.long, batch.session, batch.context, batch.resumed, batch.wanted)
     return network.tower.advance(step).interests, embedding(network.tensor(batch.candidates), vectors)
 

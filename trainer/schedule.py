@@ -90,7 +90,7 @@ class Schedule:
         if self.best and validation.clearly_worse_than(rival := validate(learner, self.best.network)):
             losses = f"{validation.losses.mean():.3f} against {rival.losses.mean():.3f}"
             return None, _withhold("worse", f"their loss on held-out users is {losses}")
-        learner.blend.fit()
+        learner.fit_blend()
         self.best = build_weights(learner, (network, validation), self.best)
         return self.best, None
 

@@ -8,14 +8,16 @@ from liverecall.settings import Duration, Settings
 class TrainingSettings(Settings):
     """Training"""
 
-    epochs: int = Field(default=12, ge=1)
+    epochs: int = Field(default=5, ge=1)
     """The most passes that `train` makes. It stops earlier when validation no longer improves."""
     budget: int = Field(default=2_400_000, ge=1)
     """The most examples that `train` goes through in all its passes. A longer log is learned from its newest."""
     batch_size: int = Field(default=256, ge=1)
     """Examples in a step."""
-    negatives: int = Field(default=512, ge=1)
+    negatives: int = Field(default=1024, ge=1)
     """Draws from the traffic of their time that a step's targets compete with."""
+    negatives_power: float = Field(default=0.5, ge=0, le=1)
+    """Those draws follow popularity to this power: 1 as traffic does, 0 uniformly."""
     learning_rate: float = Field(default=0.003, gt=0)
     """The tower's Adam rate."""
     embedding_rate: float = Field(default=0.15, gt=0)

@@ -35,10 +35,17 @@ class TrainingWindow:
     """`traffic` names distinct items, every target among them, and `shares` their popularity."""
 
     def __init__(
-        self, features: FeatureExtractor, sequences: Sequence[TrainingSequence], traffic: Sequence[Key], shares: Doubles
+        self,
+        features: FeatureExtractor,
+        sequences: Sequence[TrainingSequence],
+        traffic: Sequence[Key],
+        shares: Doubles,
+        power: float = 1.0,
     ) -> None:
         self.features, keys = features.extract([entry.sequence for entry in sequences], traffic)
         self._shares = np.append(0.0, shares)
+        flatter = np.append(0.0, shares**power)
+        self._draws = flatter * (shares.sum() / flatter.sum())  # the chance of each item at each draw of a negative
         numbers: dict[str, int] = defaultdict(count().__next__)
         self._items = np.array([numbers[item_of(key)] for key in keys], np.int32)  # traffic keeps its places
         self._first = np.array([entry.first for entry in sequences])
@@ -89,13 +96,13 @@ class TrainingWindow:
 
         chance = np.ones_like(self._shares)
         if negatives is not None:
-            chance = -np.expm1(-negatives * self._shares)
+            chance = -np.expm1(-negatives * self._draws)
         drawn = random.random(len(chance)) < chance
         drawn[0] = drawn[targets] = True
         candidates = np.flatnonzero(drawn)
         shares = self._shares[candidates[1:]]
         # Other examples' targets are rivals too, so they count as draws.
-        odds = 1.0 if negatives is None else -np.expm1(-(negatives + targets.size) * shares)
+        odds = 1.0 if negatives is None else -np.expm1(-negatives * self._draws[candidates[1:]] - targets.size * shares)
         columns = np.zeros(len(self._items), np.int64)
         columns[candidates] = np.arange(len(candidates))
 

@@ -66,7 +66,8 @@ def load_network(contents: dict[str, bytes], settings: dict[str, Any]) -> tuple[
         tensors["token_fields"].numpy(),
         lists["fields"],
     )
-    tower = blank_tower(shape := TowerSettings(**settings))
+    # Format 1 knows no normalised tower.
+    tower = blank_tower(shape := TowerSettings.model_validate({"normalised": False} | settings))
     tower.load_state_dict({name: tensors[f"tower.{name}"] for name in tower.state_dict()})
     return Network(shape, vocabularies, tensors["item_table"], tensors["token_table"], tower), tensors
 

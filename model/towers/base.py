@@ -49,6 +49,7 @@ class Tower(nn.Module):
         self.width, self.span = settings.width, settings.span
         self.interests, self.carry_size, self.memory_size = interests, carry_size, memory_size
         self.scale = settings.width**0.5  # embeddings are sized for scoring, and too small as inputs
+        self.normalised = False  # whether item vectors are kept under unit length
         self.drop = nn.Dropout(settings.dropout)
 
     def begin(self, past: Past) -> Tensor:

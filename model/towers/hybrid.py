@@ -32,6 +32,13 @@ class Hybrid(Tower):
         self.fading = nn.Parameter(torch.linspace(-3, 0, k))
         self.direct = nn.Linear(d, k * d)
         self.gate_short, self.gate_long = nn.Linear(d, d), nn.Linear(d, d, bias=False)
+        self.normalised = settings.normalised
+        # Of the clicked items' own vectors in the pooling, and of the interests. The first lets a tower that has
+        # learned little list what is like the last clicks.
+        if settings.normalised:
+            self.gains = nn.Parameter(torch.tensor([1.0, 0.3]))
+        else:
+            self.register_buffer("gains", torch.tensor([0.0, 1.0]), persistent=False)
 
     def begin(self, past: Past) -> Tensor:
         count = past.clicks.size(0)
@@ -48,7 +55,7 @@ class Hybrid(Tower):
     def advance(self, step: Step) -> Stepped:
         long, short, carry, memory = self.short_term(step)
         gate = self.gate(long, short)
-        return Stepped(torch.lerp(short, long[:, None], gate), carry, memory)
+        return Stepped(torch.lerp(short, long[:, None], gate) * self.gains[1], carry, memory)
 
     def gate(self, long: Tensor, short: Tensor) -> Tensor:
         """How much of each interest comes from the long-term vector: [N, K, d]."""
@@ -62,7 +69,8 @@ class Hybrid(Tower):
 
         # K running softmaxes: a weighted sum of states, with the sum of the weights as its last entry.
         weights, kept = self.pooling(states)  # [B, K, T, T] and [K, T]
-        counted = torch.cat([states, torch.ones_like(states[..., :1])], 2)  # [B, T, d + 1]
+        values = torch.addcmul(states, self.drop(step.items), self.gains[0], value=8 * self.scale)
+        counted = torch.cat([values, torch.ones_like(states[..., :1])], 2)  # [B, T, d + 1]
         added = (weights.transpose(1, 2).flatten(1, 2) @ counted).unflatten(1, (-1, k))  # [B, T, K, d + 1]
         sums = torch.addcmul(added, kept.t()[:, :, None], sums.unflatten(1, (1, k, d + 1)))
         pooled, total = pick(sums, step.wanted).split([d, 1], 2)

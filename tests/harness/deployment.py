@@ -26,7 +26,7 @@ from liverecall.topics import cluster
 from liverecall.topics.settings import KafkaSettings
 
 # Processes are forked from one that has done the slow imports, and then run the real command.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     ["liverecall.cli.main", "liverecall.stream.faust_app", "liverecall.trainer.service", "torch._dynamo"]
