@@ -16,7 +16,7 @@ from tests.harness.deployment import Deployment, Service
 
 Figures = dict[str, float]
 _WARM_UP = 2000
-_STAGES = ("decode", "state", "tower", "search", "lists", "send", "write")
+_STAGES = ("decode", "state", "tower", "search", "blend", "lists", "send", "write")
 
 
 class Run:

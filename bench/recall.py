@@ -27,7 +27,10 @@ def agreement_with_exact_search(deployment: Deployment, load: Workload, sample: 
         if event.user in histories:
             policy.apply(histories[event.user], event)
     sequences = [UserSequence.of(history, policy, "") for history in histories.values()]
-    requests = [Request(user, sequence, len(sequence.session) - 1, 0) for user, sequence in zip(users, sequences)]
+    requests = [
+        Request(user, sequence, len(sequence.session) - 1, 0, (), histories[user].summary)
+        for user, sequence in zip(users, sequences)
+    ]
     (model := LiveModel(policy, ListSettings(), cache_mb=64)).load(version)
     assert model.recommender
     model.recommender.index.use(SearchPlan())

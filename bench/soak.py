@@ -34,8 +34,12 @@ def main(logs: tuple[str, ...], models: Path, user_attribute: str, flags: tuple[
                 print(f"{sent:>10,} events: {psutil.Process(worker.process.pid).memory_info().rss / 1e6:,.0f} MB")
         print(f"{worker.metric('events_total'):,.0f} events accounted for")
         assert worker.stop() == 0
-        sizes = [len(record) for record in deployment.newest(deployment.changelog).values()]
+        sizes = [len(record) for record in deployment.records().values()]
+        logged = sum(
+            len(message.key()) + len(message.value() or b"") for message in deployment.read(deployment.changelog)
+        )
         disk = sum(path.stat().st_size for path in Path(folder, "state").rglob("*.sst"))
+    print(f"{logged / sent:.0f} B of changelog for each event")
     print(f"{len(sizes):,} users: {sum(sizes) / len(sizes):.0f} B a record, {disk / len(sizes):.0f} B each on disk")
 
 

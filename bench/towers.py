@@ -1,4 +1,4 @@
-"""Tables of towers and ablations for the docs: one `liverecall` run for each row, then their figures side by side.
+"""Tables of towers alone, and of their ablations: one `liverecall` run for each row, then the figures side by side.
 
 Arguments after `--` go to every run. A row whose folder already holds figures is not run again.
 """
@@ -36,7 +36,16 @@ def main(command: str, arguments: tuple[str, ...], rows: str, out: Path) -> None
     table = {}
     for row in rows.split(","):
         if not (path := out / row / "metrics.json").exists():
-            line = [sys.executable, "-m", "liverecall", command, *arguments, *ROWS[row], f"--out={path.parent}"]
+            line = [
+                sys.executable,
+                "-m",
+                "liverecall",
+                command,
+                *arguments,
+                *ROWS[row],
+                "--no-blend",
+                f"--out={path.parent}",
+            ]
             subprocess.run(line, check=True, stdout=sys.stderr)
         (_, table[row]), *baselines = json.loads(path.read_text()).items()
     header = ["", *map(str.upper, COLUMNS[command]), f"± on {COLUMNS[command][0].upper()}", *COSTS[command]]

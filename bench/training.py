@@ -30,7 +30,7 @@ def main(log: str, arguments: tuple[str, ...], rectools: str, length: int, goal:
     # Left alone, glibc returns SASRec's large tensors to the system at each step, which costs it a third of its time.
     os.environ |= {"OMP_NUM_THREADS": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     with TemporaryDirectory() as folder:
-        line = [sys.executable, "-m", "liverecall", "evaluate", log, *arguments, f"--out={folder}"]
+        line = [sys.executable, "-m", "liverecall", "evaluate", log, *arguments, "--no-blend", f"--out={folder}"]
         subprocess.run(line, check=True, stdout=sys.stderr)
         ours = json.loads(Path(folder, "metrics.json").read_text())["hybrid"]
         users = user_events(Log([log], LogSettings()), HistoryPolicy(HistorySettings()), min_events=5)

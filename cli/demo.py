@@ -114,7 +114,8 @@ def _follow(backend: Backend, scenario: Scenario, labels: dict[str, str], clock:
     say(terminal.printable(f"\nOthers start clicking a new item, {_named(new_item, labels)}."), style="bold")
     for wave in range(60):
         clock += SECOND
-        crowd = [Event(f"visitor-{wave}-{n}", Click(clock, new_item, attributes=attributes)) for n in range(25)]
+        visit = (Click(clock, scenario.visit[-1]), Click(clock, new_item, attributes=attributes))
+        crowd = [Event(f"visitor-{wave}-{n}", click) for n in range(25) for click in visit]
         recall = backend.click([*crowd, Event(_SHOPPER, Click(clock, scenario.visit[-1]))])
         if new_item in recall.item_ids[:_SHOWN]:
             break

@@ -21,11 +21,13 @@ from liverecall.model.features import FeatureExtractor
 from liverecall.model.settings import ListSettings, TowerSettings
 from liverecall.trainer import checkpoint
 from liverecall.trainer.fit import fit, no_progress, read
+from liverecall.trainer.from_log import learn_log
 from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.settings import TrainingSettings
-from liverecall.trainer.versions import build_version, build_weights
+from liverecall.trainer.versions import build_version, build_weights, start_over
 
 NOW = 1_700_000_000_000
+TOWER_ALONE = ListSettings(blend=False)
 _STATEMENT_TIMES = count(2 * NOW)
 SHOP = Shop()
 ITEMS = list(SHOP.attributes)
@@ -50,15 +52,21 @@ def small_config(tower="hybrid", history=None, shape=None, **training):
 def learner_of(events, how=None):
     learner = Learner(how or small_config())
     learner.preload(Descriptions(dict(SHOP.attributes)), Descriptions())
-    read(learner, [events], len(events), no_progress)
+    read(learner, events, len(events), no_progress)
     fit(learner)
     return learner
 
 
 def version_of(learner, weights=None):
-    """With the whole catalogue, whatever earlier versions have taken."""
-    version = build_version(learner, weights or build_weights(learner), "test")
-    return replace(version, catalogue=list(learner.items.catalogue.changes(learner.items.catalogue.items)))
+    """Whole, whatever earlier versions have taken. Without `weights`, it is the tower alone."""
+    start_over(learner)
+    return build_version(learner, weights or replace(build_weights(learner), blend=None), "test")
+
+
+def blended(events, how=None, **options):
+    """A version as `train` makes it."""
+    learner = Learner(how or small_config())
+    return version_of(learner, learn_log(learner, [events], len(events), no_progress, **options))
 
 
 def says(**updates):

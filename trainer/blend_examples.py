@@ -24,6 +24,8 @@ from liverecall.trainer.blend import BlendLearner
 from liverecall.trainer.examples import ExampleCollector
 
 _LISTS_PER_PERIOD = 300  # the most that are made for each refresh
+# Loading a version costs more than a few lists. So with enough examples, quiet periods get lists only now and then.
+_ENOUGH, _QUIET, _ONE_IN = 5000, 10, 4
 _MOST_QUEUED = 3000  # events and versions
 _MOST_WAITING = 5000
 _CACHE_MB = 16
@@ -113,6 +115,8 @@ class BlendExamples:
         period, collector, asked = events[0].click.time // self._period, self._collector, {}
         count = self._asked[1] if period <= self._asked[0] else 0
         if count >= _LISTS_PER_PERIOD or not (self._queue or self._model.recommender):
+            return {}
+        if len(self._blend) >= _ENOUGH and self._asked[1] < _QUIET and period % _ONE_IN:
             return {}
         events = [event for event in events if collector.holds(event.user)][: _LISTS_PER_PERIOD - count]
         self._asked, self._queued = (period, count + len(events)), self._queued + len(events)

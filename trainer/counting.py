@@ -14,6 +14,7 @@ from liverecall.model.search.counts import (
     ENGAGED,
     FOLLOWING,
     HALF_LIVES,
+    LASTING,
     PASSING,
     Counts,
     CountsUpdate,
@@ -113,9 +114,8 @@ class Counter:
     def lasting(self) -> Doubles:
         """Each row's clicks at the longest half-life, as of now, whoever made them."""
         self.counts.make_room()
-        clicks, totals = self.counts.clicks[: len(self._items)], self.counts.totals
-        decay = float(np.exp2((totals.origin - totals.now) / HALF_LIVES[-1]))
-        return (clicks[:, ENGAGED.stop - 1] + clicks[:, PASSING.stop - 1]) * decay
+        clicks = self.counts.clicks[: len(self._items)]
+        return (clicks[:, LASTING] + clicks[:, PASSING.stop - 1]) / float(self.counts.one_click()[LASTING])
 
     def assume(self, shares: Doubles, now: int) -> None:
         self.counts = counts_of(self._items.names, np.maximum(shares, 0.1 * (shares > 0) / len(shares)), now)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from liverecall.events.summary import BOUGHT, COUNT_MASK, TIME_SHIFT
 from liverecall.model.search.blend import Feature, Source
-from liverecall.model.search.counts import Doubles
+from liverecall.model.search.counts import LASTING, Doubles
 from liverecall.model.search.neighbours import CONTEXT, NEAR_FAST, NEAR_SLOW, NEXT_SLOW, WEIGHTS, NeighbourRows, growth
 from liverecall.model.search.topk import NOTHING, Seen, TopK, best_interest, insert
 from liverecall.model.vocabulary import Floats, Ints
@@ -286,7 +286,7 @@ def _describe_counts(rows: NDArray[np.int32], features: Floats, counted: Counted
         item, mine = counted.from_table[row], features[place]
         for feature, column in enumerate(_CLICK_COLUMNS):
             mine[feature] = counted.clicks[item, column] * counted.click_scales[column] * _FINE
-        mine[_F.CLICK_COUNT.value] = clicks = counted.clicks[item, 8] * counted.click_scales[-1]
+        mine[_F.CLICK_COUNT.value] = clicks = counted.clicks[item, LASTING] * counted.click_scales[-1]
         mine[_F.AGE.value] = max(counted.now - counted.first_click[item], 0) / (10 * MINUTE) if clicks else 0
         root = np.float32(1 / np.sqrt(4 * clicks + 4))
         mine[_F.VISIT_COSINE.value] *= root

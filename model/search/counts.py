@@ -20,8 +20,9 @@ HALF_LIVES = 1.25 * MINUTE * 4.0 ** np.arange(9)  # from 75 seconds to 57 days
 # The columns of `Counts.clicks`: clicks by users who have clicked more than one item; those of them that went on with
 # a visit; and clicks by passers-by, who have not.
 ENGAGED, FOLLOWING, PASSING = slice(0, 9), slice(9, 12), slice(12, 14)
+LASTING = ENGAGED.stop - 1  # the longest half-life
 COLUMN_HALF_LIVES = np.concatenate([HALF_LIVES, HALF_LIVES[[1, 3, 6]], HALF_LIVES[[3, 8]]])
-_PASSERS_BY_REACH = 30  # alone, they can make an item about as popular as the one in this place, and no more
+_PASSERS_BY_REACH = 30  # they can make an item as popular as the one in this place, and no more
 PUBLISHED_NEIGHBOURS = 160
 
 
@@ -61,14 +62,21 @@ class Counts:
         totals, mixture = np.array(self.totals.clicks), np.array(self.totals.mixture)
         weights = np.zeros((len(totals), 2))
         weights[ENGAGED, 0] = mixture[:-1] / totals[ENGAGED].clip(1e-300)
-        weights[PASSING, 1] = [mixture[:5].sum(), mixture[5:].sum()] / (totals[PASSING] + totals[[3, 8]]).clip(1e-300)
+        weights[PASSING, 1] = [mixture[:5].sum(), mixture[5:].sum()] / (totals[PASSING] + totals[[3, LASTING]]).clip(
+            1e-300
+        )
         self.make_room()
         engaged, passing = (weights.T @ self.clicks[: len(self.names)].T).clip(0)
         engaged += mixture[-1] / max(self.totals.items, 1)
-        place = max(len(engaged) - _PASSERS_BY_REACH, 0)
-        limit = np.partition(engaged, place)[place]
-        shares: Doubles = engaged + limit * passing / (limit + passing + 1e-300)
+        # Passers-by fill part of the gap up to a limit, which is never less than one engaged click's share.
+        place = max(len(engaged) - min(_PASSERS_BY_REACH, self.totals.items // 3 + 1), 0)
+        limit = max(np.partition(engaged, place)[place], 1 / (1 + totals[LASTING] / self.one_click()[LASTING]))
+        shares: Doubles = engaged + (limit - engaged).clip(0) * passing / (limit + passing)
         return shares
+
+    def one_click(self) -> Doubles:
+        """What a click at present weighs in each column."""
+        return np.exp2(np.minimum((self.totals.now - self.totals.origin) / COLUMN_HALF_LIVES, 900))
 
     def decay(self, span: int) -> None:
         self.clicks *= np.exp2(-span / COLUMN_HALF_LIVES)

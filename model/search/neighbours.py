@@ -85,7 +85,7 @@ class Neighbours:
     def _compact(self, spare: int) -> None:
         mine = self.rows
         places = _strongest(mine, np.arange(len(mine.lengths)), mine.lengths)
-        size, self._end = max(2 * (len(places) + spare), 100_000), len(places)
+        size, self._end = max(2 * (len(places) + spare), 50_000), len(places)
         others, weights = np.zeros(size, np.int32), _no_weights(size)
         others[: self._end], weights[: self._end] = mine.others[places], mine.weights[places]
         starts = np.cumsum(mine.lengths) - mine.lengths

@@ -4,7 +4,7 @@ import numpy as np
 
 from liverecall.model.item_table import ItemTable
 from liverecall.model.search.candidates import Candidates, Counted, Items, OwnPast, gather
-from liverecall.model.search.counts import COLUMN_HALF_LIVES, ENGAGED, PUBLISHED_NEIGHBOURS, Counts, CountsUpdate
+from liverecall.model.search.counts import LASTING, PUBLISHED_NEIGHBOURS, Counts, CountsUpdate
 from liverecall.model.search.index import Index
 from liverecall.model.search.topk import NOTHING, Seen, TopK
 from liverecall.model.vocabulary import Floats, Ints, grown
@@ -34,8 +34,8 @@ class CountSources:
 
     def candidates(self, index: Index, tower: TopK, queries: Floats, seen: Seen, own: OwnPast) -> Candidates:
         table, counts, totals = self.table, self.counts, self.counts.totals
-        one_click = np.exp2(np.minimum((totals.now - totals.origin) / COLUMN_HALF_LIVES, 900))
-        scales = 1 / np.append(np.array(totals.clicks) + 3 * one_click, one_click[ENGAGED.stop - 1])
+        one_click = counts.one_click()
+        scales = 1 / np.append(np.array(totals.clicks) + 3 * one_click, one_click[LASTING])
         fields = table.network.vocabularies.token_fields
         items = Items(
             table.vectors, table.item_tokens, fields, index.log_popularity, index.bias, index.order, table.in_weights

@@ -11,11 +11,12 @@ from liverecall.engine.explain import explain
 from liverecall.events.history import History
 from liverecall.events.item_update import ItemUpdate
 from liverecall.events.settings import HistorySettings
+from liverecall.model.search.blend import Source
 from liverecall.model.settings import ListSettings
 from liverecall.stream.metrics import WorkerMetrics
 from liverecall.stream.router import RoutedBatch
 from liverecall.topics.partitioner import partition_of
-from tests.support import ITEMS, SHOP, LocalEngine, click, says, shoppers
+from tests.support import ITEMS, SHOP, TOWER_ALONE, LocalEngine, click, says, shoppers
 
 
 def count(items, attribute):
@@ -44,7 +45,7 @@ def test_exclude_seen_leaves_out_what_it_says(version, scope, left_out):
 
 
 def test_a_dislike_only_removes_its_item_even_as_a_first_event(version):
-    local = LocalEngine(version)
+    local = LocalEngine(version, lists=TOWER_ALONE)
     before = local.items(click("u", ITEMS[0]))
     assert local.items(click("u", before[0], 1, type="dislike"))[:49] == before[1:]
     assert len(local.items(click("v", ITEMS[0], type="dislike"))) == 50
@@ -114,7 +115,8 @@ def test_an_explanation_is_of_the_list_that_was_served(version):
     history = History.decode(local.histories.read([b"uu"])[0])
     why = explain("u", history, "", local.model.recommender)
     assert [reason.item for reason in why.reasons] == served.item_ids
-    assert [reason.affinity + reason.popularity for reason in why.reasons] == pytest.approx(served.scores, abs=0.002)
+    assert [reason.score for reason in why.reasons] == pytest.approx(served.scores, abs=0.002)
+    assert {Source.TOWER, Source.NEIGHBOURS} <= {source for reason in why.reasons for source in reason.sources}
     assert why.attention.sum(axis=1) == pytest.approx([1] * 4)
 
 
@@ -165,3 +167,9 @@ def test_a_change_of_stock_keeps_the_cache(version):
 def test_the_owners_attribute_outranks_the_one_on_a_users_own_click(version):
     local = LocalEngine(version)
     assert local.items(click("a", ITEMS[0], attributes="category=garden")) == local.items(click("b", ITEMS[0]))
+
+
+def test_a_buyer_of_more_than_history_max_items_is_not_shown_any_of_them(version):
+    local = LocalEngine(version, HistorySettings(history_max=20, session_max=10), ListSettings(top_n=1000))
+    listed = local.items(*(click("u", item, n, type="purchase") for n, item in enumerate(ITEMS[:200])))
+    assert set(listed) == set(ITEMS[200:])

@@ -9,7 +9,8 @@ from liverecall.events import history_store
 from liverecall.events.event import Click, Event
 from liverecall.events.history import UNCHANGED, History, HistoryPolicy, Outcome
 from liverecall.events.settings import HistorySettings
-from tests.support import click
+from liverecall.events.summary import BOUGHT, COUNT_MASK, MAX_ITEMS
+from tests.support import NOW, click
 
 DAY = 86_400
 
@@ -61,9 +62,51 @@ def test_a_late_click_takes_its_place_and_can_join_two_sessions():
     assert (parts(history), outcomes[-1]) == (([], ["a", "b", "c"]), Outcome.LATE)
 
 
-def test_a_click_older_than_a_full_record_is_too_late():
+def test_a_click_older_than_a_full_record_is_remembered_once_unless_it_is_older_than_the_memory():
     events = [click("u", str(n), n * 1000) for n in range(5)]
-    assert history_of([*events, click("u", "old", 1)], history_max=2)[1][-1] is Outcome.TOO_LATE
+    late = [click("u", "old", 1), click("u", "old", 1), click("u", "ancient", -200 * DAY)]
+    history, outcomes = history_of(events + late, history_max=2)
+    assert outcomes[-3:] == [Outcome.LATE, Outcome.TOO_LATE, Outcome.TOO_LATE]
+    assert set(history.summary) == {"0", "1", "old"}
+
+
+def remembered(history):
+    return {item: (entry & COUNT_MASK, bool(entry & BOUGHT)) for item, entry in history.summary.items()}
+
+
+VISITS = [click("u", "gone", -200 * DAY), click("u", "a", -199 * DAY, type="purchase"), click("u", "b", -30 * DAY)]
+VISITS += [click("u", "b", -29 * DAY, type="purchase"), click("u", "c", -20 * DAY)]
+
+
+def test_clicks_that_leave_the_window_are_summed_up_for_as_long_as_the_memory():
+    assert remembered(history_of([*VISITS, click("u", "now")])[0]) == {"b": (2, True), "c": (1, False)}
+    assert remembered(history_of([*VISITS, click("u", "now")], memory="0s")[0]) == {}
+
+
+def test_a_summary_keeps_the_newest_items_that_fit():
+    history = history_of([click("bot", str(n), n) for n in range(3000)])[0]
+    assert set(history.summary) == set(map(str, range(3000 - 306 - MAX_ITEMS, 3000 - 306)))
+
+
+@pytest.mark.parametrize(
+    ("events", "memory", "kept"),
+    [
+        (VISITS[2:], "180d", True),
+        (VISITS[2:], "0s", False),
+        ([click("u", str(n), n - 20 * DAY) for n in range(4)], "180d", False),
+        ([click("u", str(n), n - 20 * DAY) for n in range(5)], "180d", True),
+        ([click("u", "a", -20 * DAY, type="purchase")], "180d", True),
+    ],
+)
+def test_all_but_passers_by_are_remembered_whether_or_not_their_record_expired_meanwhile(events, memory, kept):
+    policy, store = HistoryPolicy(HistorySettings(memory=memory)), history_store.MemoryHistoryStore()
+    store.write(history_store.save("u", history_of(events, memory=memory)[0]), events[-1].click.time)
+    store.expire(NOW, policy)
+    assert not store.records[history_store.USER]
+    policy.apply(returned := history_store.load(["u"], store.read)["u"], click("u", "now"))
+    assert (returned, bool(returned.summary)) == (history_of([*events, click("u", "now")], memory=memory)[0], kept)
+    store.expire(NOW + 170 * DAY * 1000, policy)
+    assert not any(store.records.values())
 
 
 @pytest.mark.parametrize(
@@ -89,7 +132,7 @@ def test_types_are_ignored_hide_items_or_count_as_the_settings_say():
 def test_forgetting_leaves_only_a_hashed_marker_that_turns_resends_away():
     history, _ = history_of([click("alice", "secret"), click("alice", "", 5, type="forget")])
     memory = history_store.MemoryHistoryStore()
-    memory.write(history_store.save("alice", history), 0)
+    memory.write(history_store.save("alice", history, forgotten=True), 0)
     assert b"alice" not in (stored := repr(memory.records).encode())
     assert b"secret" not in stored
     policy, again = HistoryPolicy(HistorySettings()), history_store.load(["alice"], memory.read)["alice"]
@@ -154,5 +197,5 @@ def test_a_damaged_record_is_refused_or_usable(place, noise):
 
 
 def test_a_record_of_a_later_format_is_refused():
-    with pytest.raises(StateError, match="format 2"):
-        History.decode(History(2).encode())
+    with pytest.raises(StateError, match="format 3"):
+        History.decode(History(3).encode())

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from functools import cache
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 from urllib.request import urlopen
 
@@ -22,7 +23,7 @@ from liverecall.events.event import Event
 from liverecall.events.history import History
 from liverecall.events.history_store import USER
 from liverecall.events.wire import encode_event
-from liverecall.topics import cluster
+from liverecall.topics import changelog, cluster
 from liverecall.topics.settings import KafkaSettings
 
 # Processes are forked from one that has done the slow imports, and then run the real command.
@@ -205,9 +206,13 @@ class Deployment:
         values = {message.key(): message.value() for message in self.read(topic)}
         return {key: value for key, value in values.items() if value is not None}
 
-    def histories(self) -> dict[str, History]:
-        records = self.newest(self.changelog).items()
-        return {key[1:].decode(): History.decode(record) for key, record in records if key[:1] == USER}
+    def records(self) -> dict[bytes, bytes]:
+        """What the changelog restores to."""
+        messages = self.read(self.changelog)
+        return changelog.newest([SimpleNamespace(key=one.key(), value=one.value(), timestamp=0) for one in messages])
+
+    def histories(self, kind: bytes = USER) -> dict[str, History]:
+        return {key[1:].decode(): History.decode(record) for key, record in self.records().items() if key[:1] == kind}
 
     def lag(self) -> int:
         """Records of the clicks and forwarding topics whose offsets the workers have not committed."""
@@ -216,7 +221,11 @@ class Deployment:
             topics = [t for t in (self.kafka.clicks_topic, cluster.forward_topic(self.kafka)) if t in known]
             places = [confluent_kafka.TopicPartition(topic, n) for topic in topics for n in known[topic].partitions]
             committed = consumer.committed(places, 30)
-            return sum(consumer.get_watermark_offsets(place, 30)[1] - max(place.offset, 0) for place in committed)
+            return sum(
+                end - max(place.offset, start)
+                for place in committed
+                for start, end in [consumer.get_watermark_offsets(place, 30)]
+            )
 
     def drain(self, seconds: float = 90) -> None:
         def drained() -> bool:

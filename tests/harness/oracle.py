@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 import msgspec
-import numpy as np
 
 from liverecall.engine.engine import Engine
 from liverecall.engine.settings import EngineSettings
@@ -34,7 +33,7 @@ def differences(deployment: Deployment) -> list[str]:
             lists.pop(user, None)
         lists |= {str(recall.user_id): msgspec.json.encode(recall) for recall in result.recalls}
 
-    wanted = {key[1:].decode(): History.decode(r) for key, (_, r) in histories.records.items() if key[:1] == USER}
+    wanted = {key[1:].decode(): History.decode(r) for key, (_, r) in histories.records[USER].items()}
     held = deployment.histories()
     published = {key.decode(): value for key, value in deployment.newest(deployment.kafka.recalls_topic).items()}
     return [
@@ -48,11 +47,12 @@ def differences(deployment: Deployment) -> list[str]:
 
 
 def _alike(one: bytes | None, other: bytes | None) -> bool:
-    """Rounding may swap near ties, and may decide which of two makes the last place."""
+    """Rounding may swap near ties, and may decide which of two items is the tower's last candidate."""
     if one == other or not one or not other:
         return one == other
     first, second = (msgspec.json.decode(value, type=Recall) for value in (one, other))
     if first.event != second.event or len(first.scores) != len(second.scores):
         return False
     scores = dict(zip(second.item_ids, second.scores))
-    return bool(np.allclose(first.scores, [scores.get(item, second.scores[-1]) for item in first.item_ids], atol=0.003))
+    shared = [abs(score - scores[item]) for item, score in zip(first.item_ids, first.scores) if item in scores]
+    return len(shared) >= len(scores) - 1 and max(shared, default=0) <= 0.003

@@ -12,6 +12,7 @@ from liverecall.events.item_update import ItemUpdate
 from liverecall.events.settings import HistorySettings
 from liverecall.model.network import Network
 from liverecall.model.search.calibration import agreement
+from liverecall.model.search.counts import counts_of
 from liverecall.model.search.faiss_index import FaissIndex
 from liverecall.model.search.index import HOT
 from liverecall.model.search.topk import Seen, nothing_seen
@@ -37,7 +38,12 @@ def version():
     network.item_table = torch.from_numpy(vectors)
     popularity = np.append(-np.inf, -3 - 0.5 * np.log(RANDOM.permutation(COUNT) + 1)).astype(np.float32)
     weights = Weights(network, popularity, FaissIndex.build(vectors, popularity, HOT), WeightsInfo(0, 0), HELD_OUT)
-    return Version("v", weights, Refresh(), list(says(**{name: ItemUpdate(attributes[name]) for name in NAMES})))
+    catalogue = list(says(**{name: ItemUpdate(attributes[name]) for name in NAMES}))
+    return Version("v", weights, Refresh(), catalogue, counted(["", *NAMES], popularity))
+
+
+def counted(names, log_popularity):
+    return [counts_of(names, np.exp(np.array(log_popularity, np.float64)), 0).take()]
 
 
 def model_of(version, **rules):
@@ -119,9 +125,9 @@ def test_an_index_that_followed_changes_item_by_item_equals_one_built_after_them
     assert (anew.bias[found.rows] > -1e9).all()
 
 
-def test_an_item_that_only_the_refresh_knows_competes_on_its_popularity(version):
+def test_an_item_that_only_the_counts_know_competes_on_its_popularity(version):
     catalogue = [*version.catalogue, *says(new=ItemUpdate("brand=1"))]
-    model = model_of(replace(version, refresh=Refresh(["new", "7"], [-0.1, -5.0]), catalogue=catalogue))
+    model = model_of(replace(version, counts=counted(["", "new", "7"], [-np.inf, -0.1, -5.0]), catalogue=catalogue))
     assert model.recommender.fallback().item_ids[0] == "new"
 
 

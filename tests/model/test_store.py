@@ -11,7 +11,7 @@ from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.export import export
 from liverecall.model.store.model_store import ModelStore
-from tests.support import ITEMS, LocalEngine, click, says
+from tests.support import ITEMS, TOWER_ALONE, LocalEngine, click, says
 
 
 def publish(store, times, keep=12):
@@ -68,7 +68,9 @@ def test_an_export_gives_the_same_list_without_liverecall(version, tmp_path):
     interests = torch.jit.load(tmp_path / "tower.pt")(rows[:1], rows[1:], rows[:0]).detach().numpy()
     scores = (interests @ items["vectors"].T).max(axis=0) + items["log_popularity"]
     scores[rows] = -np.inf
-    served = LocalEngine(version).items(click("u", ITEMS[0]), click("u", ITEMS[1], 1000), click("u", ITEMS[2], 1001))
+    served = LocalEngine(version, lists=TOWER_ALONE).items(
+        click("u", ITEMS[0]), click("u", ITEMS[1], 1000), click("u", ITEMS[2], 1001)
+    )
     assert [ids[row] for row in np.argsort(-scores)[:50]] == served
 
 
@@ -86,7 +88,7 @@ def test_a_reader_gets_the_whole_catalogue_from_wherever_it_stopped_and_the_fold
             changes, segment = store.read_catalogue()
             readers.append((Catalogue(changes), segment))
         changed = whole.merge(next(says(**{ITEMS[number % 40]: ItemUpdate(f"price={number}")})))
-        store.catalogue.append(list(whole.changes(changed)), whole)
+        store.catalogue.append(list(whole.changes(changed)), lambda: list(whole.changes(whole.items)))
     for catalogue, segment in readers:
         for chunk in store.read_catalogue(segment)[0]:
             catalogue.merge(chunk)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from liverecall.engine.session_cache import Request, SessionCache
 from liverecall.engine.session_encoder import SessionEncoder
 from liverecall.events.history import History, HistoryPolicy
+from liverecall.events.history_store import MemoryHistoryStore
 from liverecall.events.settings import HistorySettings
 from liverecall.model.catalogue import Catalogue
 from liverecall.model.features import UserSequence
@@ -25,6 +26,7 @@ from tests.support import ITEMS, SHOP, LocalEngine, click, learner_of, recompute
 
 VARIANTS = {name: (name, {}) for name in TOWERS}
 VARIANTS |= {"lsmnet-l": ("lsmnet", {"long_term": False}), "lsmnet-g": ("lsmnet", {"graph": False})}
+VARIANTS |= {"hybrid-1": ("hybrid", {"normalised": False})}
 SMALL = HistorySettings(session_max=5, history_max=7)
 pytestmark = pytest.mark.parametrize("name", VARIANTS)
 
@@ -104,7 +106,7 @@ steps = st.tuples(
 def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_cached(name, plan, size):
     local, policy, network = engine_of(name), HistoryPolicy(SMALL), trained(name).weights.network
     catalogue = local.model.catalogue
-    local.histories.records.clear()
+    local.histories = MemoryHistoryStore()
     local.encoder.cache = SessionCache(network.tower, SMALL.session_max, size)
     histories, expected, batch, time = {user: History.decode(None) for user in "abc"}, {}, [], 0
     for place, (user, item, gap, attributes, cut) in enumerate(plan):
@@ -132,7 +134,8 @@ def test_weights_loaded_into_the_compiled_tower_all_take_effect(name):
 
 def test_saved_equals_loaded(name, tmp_path):
     version, store, events = trained(name), ModelStore(tmp_path), shoppers(5, seed=9)
-    store.catalogue.append([], Catalogue(version.catalogue))
+    store.catalogue.start_over(version.catalogue)
+    store.counts.start_over(version.counts)
     store.publish(version.weights, version.refresh, keep=2)
     before, after = (LocalEngine(one).process(events).recalls for one in (version, store.require()))
     assert [(r.item_ids, r.scores) for r in before] == [(r.item_ids, r.scores) for r in after]

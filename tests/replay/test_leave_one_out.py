@@ -46,7 +46,8 @@ def test_earlier_items_are_removed_and_the_tower_beats_popularity(tmp_path):
     (split := LeaveOneOut(users, small_config(epochs=2), Descriptions(dict(SHOP.attributes)), Descriptions())).train(
         no_progress
     )
-    ranked, names = split.rank(1), split.learner.vocabularies.items.names
-    for mine, rows in zip(users.values(), ranked.top.rows):
-        assert not {event.click.item for event in mine[:-1]} & {names[row] for row in rows}
-    assert (ranked.ranks < 10).mean() > 3 * (split.rank(1, with_tower=False).ranks < 10).mean()
+    served, alone, popularity = ((scorer.ranks < 10).mean() for scorer in split.test("hybrid"))
+    assert min(served, alone) > 3 * popularity
+    recommender = split.model.recommender
+    for mine, rows in zip(users.values(), recommender.recommend(split.requests[1]).top.rows):
+        assert not {event.click.item for event in mine[:-1]} & set(recommender.index.table.names[rows])

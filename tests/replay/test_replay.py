@@ -1,6 +1,7 @@
 import io
 import json
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,10 @@ from liverecall.model.ranking import MISS, estimate, gains
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.replay import report
-from liverecall.replay.baselines import BaselineParams, Baselines
+from liverecall.replay.baselines import covisitation, vstan
+from liverecall.replay.baselines.covisitation import CovisitationParams
+from liverecall.replay.baselines.task import Task
+from liverecall.replay.baselines.vstan import VstanParams
 from liverecall.replay.data import EvaluationData
 from liverecall.replay.in_time_order import replay
 from liverecall.replay.pairs import read_clicks
@@ -22,7 +26,7 @@ from liverecall.replay.results import Scorer
 from liverecall.replay.run import Replay
 from liverecall.settings import HOUR
 from liverecall.trainer.fit import no_progress
-from liverecall.trainer.versions import publish
+from liverecall.trainer.versions import publish, start_over
 from tests.support import NOW, SHOP, click, lists_in, shoppers, small_config, write_log
 
 EVENTS = shoppers(500, days=0.25)
@@ -70,13 +74,39 @@ def test_the_baselines_follow_each_click_and_leave_out_what_was_seen(tmp_path):
     pairs = [click(f"p{n}", item, n + place / 2) for n in range(2) for place, item in enumerate("ab")]
     events = [*old, *pairs, *(click(f"h{n}", "hot", 10) for n in range(4)), click("u", "a", 20)]
     clicks = read_clicks(data_of(tmp_path / "log.csv", events, NOW + 20_000), HistoryPolicy(HistorySettings()))
-    baselines = Baselines(clicks, np.zeros(len(clicks.items), np.int32), 0)
-    for params, expected in (
-        (BaselineParams(), ["hot", "b", "stale"]),
-        (BaselineParams(pair_half_life=float(HOUR)), ["b", "hot", "stale"]),
+    task = Task(clicks, np.zeros(len(clicks.items), np.int32), 0, repeats=False, frozen=False)
+    for lists, params, expected in (
+        (covisitation.lists, CovisitationParams(), ["hot", "b", "stale"]),
+        (covisitation.lists, CovisitationParams(pair_half_life=float(HOUR)), ["b", "hot", "stale"]),
+        (vstan.lists, VstanParams(), ["b", "hot", "stale"]),
     ):
-        rows = next(baselines.lists(params, clicks.test_start, len(events), 3))[0]
+        rows = next(lists(task, params, clicks.test_start, len(events), 3, 1))[0]
         assert [clicks.items.names[row] for row in rows] == expected
+
+
+def test_vstan_weighs_neighbours_by_overlap_and_items_by_their_distance(tmp_path):
+    visits = {"like": "abcd", "less": "xbe", "u": "ab"}
+    events = [
+        click(user, item, n * 10 + step)
+        for n, (user, items) in enumerate(visits.items())
+        for step, item in enumerate(items)
+    ]
+    clicks = read_clicks(data_of(tmp_path / "log.csv", events, NOW + 21_000), HistoryPolicy(HistorySettings()))
+    task = Task(clicks, np.zeros(len(clicks.items), np.int32), 0, repeats=False, frozen=False)
+    rows = next(vstan.lists(task, VstanParams(distance=1.0), clicks.test_start, len(events), 4, 1))[0]
+    listed = [clicks.items.names[row] for row in rows]
+    assert (listed[0], set(listed[1:3]), listed[3]) == ("c", {"x", "e"}, "d")
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_under_frozen_no_method_learns_in_the_test_and_without_exclude_seen_repeats_are_scored(tmp_path, frozen):
+    visits = [click(f"v{n}", item, n * 10 + step) for n in range(100) for step, item in enumerate(["x", "y", "y"])]
+    data = replace(data_of(tmp_path / "log.csv", [*EVENTS[-1500:], *visits], NOW), frozen=frozen)
+    figures = replay(data, [small_config(history=HistorySettings(exclude_seen="none"))], no_progress).as_json()
+    assert list(figures) == ["hybrid", "hybrid-alone", "popularity", "co-visitation", "vstan"]
+    for mine in figures.values():
+        assert mine["pairs"] == 200
+        assert mine["hr@100"] <= 0.5 if frozen else mine["hr@100"] > 0.8
 
 
 def test_the_tower_beats_the_baselines_on_the_generated_shop_and_each_event_has_a_list(whole):
@@ -84,6 +114,7 @@ def test_the_tower_beats_the_baselines_on_the_generated_shop_and_each_event_has_
     figures = results.as_json()
     assert figures["hybrid"]["hr@20"] > figures["co-visitation"]["hr@20"] > 2 * figures["popularity"]["hr@20"]
     assert figures["hybrid"]["rounds"] >= 2
+    assert figures["hybrid"]["sources"]["tower"]["hits"] > figures["hybrid"]["sources"]["popularity"]["hits"] > 0
     assert len(lists) == sum(event.click.time >= TEST_FROM for event in EVENTS)
 
 
@@ -117,6 +148,7 @@ def test_replay_and_a_live_worker_give_the_same_lists_from_the_same_model(deploy
     events = [event for event in EVENTS if event.click.time < start + 60_000]
     run = Replay(data_of(tmp_path / "log.csv", events, start), small_config(), 50, no_progress)
     weights, deployment.models = run.engine.model.recommender.version.weights, tmp_path / "replayed"
+    start_over(run.learner)
     publish(ModelStore(deployment.models), run.learner, weights, None, ListSettings())
     replayed = {recall.user_id: recall for _, result in run.results() for recall in result.recalls}
     deployment.send(events)
@@ -149,11 +181,12 @@ def test_the_report_says_in_words_what_is_wrong_and_keeps_the_logs_text_as_text(
     events = [click(f"u{n}", item, n * 10 + place) for n, mine in enumerate(items) for place, item in enumerate(mine)]
     data = data_of(tmp_path / "<script>.csv", events, NOW + 3_500_000)
     results = replay(data, [small_config()], no_progress)
-    results.scorers[0].add_interests(np.ones((9999, 4, 8), np.float32), [0] * 9999)
+    results.scorers[0].add_interests(np.ones((9999, 4, 8), np.float32), np.zeros(9999, np.int32))
     report.write(results, tmp_path)
     page = (tmp_path / "report.html").read_text()
     for words in (
-        "does not beat",
+        "ties with",
+        "What each source gave",
         "have collapsed",
         "history is empty for 100%",
         "exclude_seen rules out 50%",
@@ -172,5 +205,5 @@ def test_a_test_window_without_pairs_is_refused(tmp_path):
 
 def test_diversity_counts_each_attribute_apart_and_no_empty_place():
     scorer = Scorer("t", ["", *(f"category=toys\nprice={price}" for price in range(3))], is_tower=False)
-    scorer.add(np.zeros(1, np.int16), np.array([[1, 2, 3, 0]]))
+    scorer.add(np.zeros(1, np.int64), np.array([[1, 2, 3, 0]]))
     assert scorer.spread()["diversity@20"] == 0.5

@@ -13,6 +13,8 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from liverecall.cli.broker import Broker, free_port
 from liverecall.errors import BrokerError
 from liverecall.events.files.descriptions import Descriptions
+from liverecall.events.history_store import DORMANT
+from liverecall.events.summary import COUNT_MASK
 from liverecall.events.wire import encode_event
 from liverecall.model.store.model_store import ModelStore
 from liverecall.topics import bulk
@@ -21,7 +23,7 @@ from liverecall.topics.settings import KafkaSettings
 from liverecall.trainer.train import train
 from tests.harness.deployment import Deployment, wait_for
 from tests.harness.oracle import differences
-from tests.support import ITEMS, click, lists_in, shoppers, small_config
+from tests.support import ITEMS, click, command, lists_in, shoppers, small_config, succeeds, write_log
 
 
 def listed(deployment, event):
@@ -91,7 +93,7 @@ def fallback(deployment):
 
 
 def test_the_items_topic_reaches_lists_and_the_fallback_with_no_trainer_and_what_is_unreadable_is_rejected(deployment):
-    worker, kafka = deployment.worker("--deny=brand=Elm").ready(), deployment.kafka
+    worker, kafka = deployment.worker("--deny=brand=Elm", "--no-blend").ready(), deployment.kafka
     first, popular = listed(deployment, click("a", ITEMS[0])).item_ids, wait_for(lambda: fallback(deployment))
     assert not any("Elm" in item for item in popular)
     mixed = b'{"available": 0, "attributes": {"size": {"cm": 3}}}'
@@ -159,11 +161,29 @@ def test_forget_erases_the_record_the_list_and_the_interests(deployment):
     )
 
 
-def test_idle_users_expire_from_the_changelog_and_the_lists(deployment):
-    worker = deployment.worker("--window=2s", "--session-gap=1s").ready()
-    listed(deployment, click("u", ITEMS[0]))
-    wait_for(lambda: worker.metric("expired_records_total") and not deployment.histories(), 20)
-    assert lists_in(deployment) == {}
+def test_idle_users_lose_their_clicks_and_lists_and_later_what_was_remembered(deployment):
+    deployment.worker("--window=2s", "--session-gap=1s", "--memory=9s").ready()
+    deployment.send([click("passer-by", ITEMS[0])])
+    deployment.send(click("regular", ITEMS[n], n / 100) for n in range(29))
+    deployment.drain()
+    listed(deployment, click("regular", ITEMS[29], 0.5))  # a patch, which has to go too
+    dormant = wait_for(lambda: deployment.histories(DORMANT), 20)
+    assert {user: (history.clicks, set(history.summary)) for user, history in dormant.items()} == {
+        "regular": ([], set(ITEMS[:30]))
+    }
+    wait_for(lambda: not deployment.histories() and not lists_in(deployment), 5)
+    wait_for(lambda: not any(deployment.newest(deployment.changelog).values()), 20)
+
+
+def test_an_old_log_seeds_the_memory_of_a_user_who_is_already_live(deployment, tmp_path):
+    serve(deployment, [click("u", ITEMS[0])])
+    log = write_log(tmp_path / "old.csv", [click("u", ITEMS[n], -n * 20 * 86_400) for n in (1, 2)])
+    for _ in range(2):
+        succeeds("produce", log, *deployment.flags)
+    serve(deployment, [])
+    assert {item: entry & COUNT_MASK for item, entry in deployment.histories()["u"].summary.items()} == dict.fromkeys(
+        ITEMS[1:3], 1
+    )
 
 
 def test_a_corrupt_version_is_refused_and_the_next_good_one_is_taken(deployment, store):
@@ -212,9 +232,14 @@ def test_two_deployments_share_the_clicks_topic_undisturbed(deployment, broker, 
         assert differences(deployment) == differences(other) == []
 
 
-def test_added_partitions_stop_the_worker_and_a_new_app_id_rebuilds_the_state(deployment, broker, tmp_path):
+def test_added_partitions_stop_the_worker_and_migrate_carries_all_over_to_a_new_app_id(deployment, broker, tmp_path):
     events, worker = shoppers(20, seed=6), deployment.worker().ready()
-    deployment.send(events[:150])
+    leaver = [click("leaver", ITEMS[0]), click("leaver", "", 1, type="forget")]
+    deployment.send([click("old", ITEMS[0], -30 * 86_400, type="purchase"), click("old", ITEMS[1])])
+    deployment.drain()
+    deployment.truncate(deployment.kafka.clicks_topic)  # as its retention would
+    deployment.send([*events[:150], *leaver])
+    deployment.drain()
     with deployment.admin() as admin:
         admin.create_partitions({deployment.kafka.clicks_topic: 5})
     for refused in (worker, None):
@@ -225,8 +250,13 @@ def test_added_partitions_stop_the_worker_and_a_new_app_id_rebuilds_the_state(de
     with Deployment(
         broker.address, tmp_path / "new", deployment.models, clicks_topic=deployment.kafka.clicks_topic
     ) as new:
+        migrate = ("migrate", f"--from-app-id={deployment.kafka.app_id}", *new.flags)
+        succeeds(*migrate)
+        assert "already holds" in command(*migrate).stderr
         serve(new, events[150:])
-        assert sum(len(history.clicks) for history in new.histories().values()) == len(events)
+        assert sum(len(history.clicks) for history in new.histories().values()) == len(events) + 1
+        assert list(new.histories()["old"].summary) == [ITEMS[0]]
+        assert b"leaver" not in [message.key() for message in new.read(new.kafka.recalls_topic)]
 
 
 @pytest.mark.parametrize(("topic", "policy"), [("recalls", "delete"), ("users-changelog", "compact,delete")])

@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 import torch
 
+from liverecall.events.event import Click
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.events.history import HistoryPolicy
 from liverecall.events.settings import HistorySettings
 from liverecall.model.settings import ListSettings
+from liverecall.model.vocabulary import Vocabulary
 from liverecall.settings import DAY, MINUTE
 from liverecall.trainer import loss
+from liverecall.trainer.counting import CountedClick, Counter, Role
 from liverecall.trainer.examples import ExampleCollector
 from liverecall.trainer.learner import Learner
-from liverecall.trainer.popularity import Popularity
 from liverecall.trainer.settings import TrainingSettings
 from liverecall.trainer.versions import build_version
 from tests.support import ITEMS, NOW, LocalEngine, click, learner_of, shoppers, small_config, version_of
@@ -55,11 +57,13 @@ def test_each_click_of_a_visit_is_an_example_once_even_across_the_session_cut():
 
 def popularity_of(turnover):
     """Ten days of clicks on 300 items, whose ranking is drawn anew every `turnover`."""
-    random, popularity = np.random.default_rng(0), Popularity()
+    random, counter = np.random.default_rng(0), Counter(Vocabulary(["", *map(str, range(300))]))
     times = NOW + np.sort(random.integers(min(10 * DAY, 100 * turnover), size=20_000))
-    ranks = random.zipf(1.5, len(times)) % 300
-    popularity.add((ranks + (times - NOW) // turnover * 37) % 300 + 1, times, 300)
-    return popularity
+    items = (random.zipf(1.5, len(times)) + (times - NOW) // turnover * 37) % 300
+    counted = [CountedClick(Click(time, str(item)), Role.OPENING) for time, item in zip(times.tolist(), items)]
+    for start in range(0, len(counted), 200):
+        counter.add(counted[start : start + 200], 2 * NOW)
+    return counter
 
 
 def test_the_half_life_follows_how_fast_demand_changes():
@@ -113,9 +117,9 @@ def test_users_outside_the_sample_add_items_but_no_popularity():
 
 def test_one_users_repeats_do_not_make_an_item_popular():
     learner = Learner(small_config())
-    learner.observe([*(click("bot", "a", n / 100) for n in range(900)), *(click(str(n), "b", 9) for n in range(5))])
-    shares = learner.counter.shares()[learner.vocabularies.items.find("ab")]
-    assert shares[1] > 2 * shares[0]
+    learner.observe([click(user, "first", -1) for user in ("bot", *"0123456789")])
+    learner.observe([*(click("bot", "a", n / 100) for n in range(900)), *(click(str(n), "b", 9) for n in range(10))])
+    assert learner.counter.lasting()[learner.vocabularies.items.find("ab")] == pytest.approx([1, 10], abs=0.01)
 
 
 def test_a_flood_of_one_off_ids_and_attribute_names_stays_bounded_and_spares_what_is_in_demand():
@@ -128,7 +132,7 @@ def test_a_flood_of_one_off_ids_and_attribute_names_stays_bounded_and_spares_wha
     assert len(vocabularies.items) <= 501
     assert len(vocabularies.tokens) <= 61
     assert len(learner.items.catalogue.items) < 1500
-    assert len(learner.collector.histories.records) <= 500
+    assert len(learner.collector.histories.records[b"u"]) <= 500
     assert vocabularies.items.rows[kept] == row
     assert torch.equal(learner.network.item_table[row], vector)
     newcomer = next(row for item, row in vocabularies.items.rows.items() if item.startswith("i11-"))
@@ -176,3 +180,11 @@ def test_where_the_owners_items_take_nine_clicks_in_ten_another_needs_three_user
         assert ("typo" in local.model.recommender.fallback().item_ids) == (users >= needed)
     strict = LocalEngine(version_of(learner), lists=ListSettings(top_n=1000, described_only=True))
     assert set() < set(strict.model.recommender.fallback().item_ids) <= set(described)
+
+
+@pytest.mark.parametrize(("browse", "places"), [(False, range(10, 40)), (True, range(2))])
+def test_visitors_who_click_one_item_cannot_take_it_to_the_top_and_those_who_browse_can(browse, places):
+    learner = Learner(small_config())
+    learner.observe(shoppers(300))
+    learner.observe(crowd("v", 500, 10, "pushed") + (crowd("v", 500, 20) if browse else []))
+    assert LocalEngine(version_of(learner)).model.recommender.fallback().item_ids.index("pushed") in places

@@ -40,6 +40,7 @@ def test_the_first_click_is_enough_for_a_version():
 
 
 def test_a_new_item_competes_from_the_next_refresh_on_its_attributes_and_popularity(schedule):
+    schedule.learner.observe([click(str(n), "Elm hand trowel Pro") for n in range(60)])
     schedule.learner.observe([click(str(n), "novelty", attributes="brand=Elm\ncategory=garden") for n in range(60)])
     assert schedule.tick(NOW + MINUTE).weights is None
     local = LocalEngine(version_of(schedule.learner, schedule.best))
@@ -79,7 +80,7 @@ def test_a_round_frees_what_it_replaces_without_the_garbage_collector(schedule, 
 @pytest.mark.parametrize(("factor", "reason", "recovers"), [(-3.0, "worse", False), (math.nan, "not_finite", True)])
 def test_bad_weights_are_withheld(schedule, caplog, factor, reason, recovers):
     schedule.learner.observe(later(40))
-    schedule.learner.network.tower.direct.weight.data *= factor
+    schedule.learner.network.tower.gains.data[1] *= factor
     update = schedule.tick(NOW + 20 * MINUTE)
     assert (update.weights, update.withheld) == (None, reason)
     assert "withheld" in caplog.text
@@ -100,6 +101,7 @@ def test_a_learner_from_a_checkpoint_goes_on_exactly_like_the_one_that_saved_it(
         learner.train_epoch(learner.windows, lambda size: 0.3)
     assert (reading.skip_until, twin.events) == (7, schedule.learner.events)
     assert (twin.counter.shares() == schedule.learner.counter.shares()).all()
+    assert all(map(np.array_equal, twin.blend.blend, schedule.learner.blend.blend))
     assert torch.equal(twin.network.item_table, schedule.learner.network.item_table)
     assert torch.equal(twin.network.tower.direct.weight, schedule.learner.network.tower.direct.weight)
 
