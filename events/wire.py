@@ -54,7 +54,7 @@ class Trigger(Struct, gc=False):
 
 
 class Recall(Struct, gc=False):
-    """A list, best first. `interests` says which interest vector found each item."""
+    """A list, best first. `interests` says which interest vector found each item, or -1 if none did."""
 
     user_id: str | None
     item_ids: list[str]

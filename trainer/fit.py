@@ -14,6 +14,7 @@ from liverecall.trainer.window import TrainingWindow
 ONLINE_LR_SCALE = 0.25  # the share of the rates that `train` ends on, and that the trainer's rounds go on with
 _WARM_UP = 20_000  # examples
 _PATIENCE = 2
+_STEADY = DAY  # a half-life of popularity from which the order of examples is not worth keeping
 
 Progress = Callable[[str, float, float], None]  # a task, how much is done, and of how much
 
@@ -57,7 +58,7 @@ def fit(
     validation_score: Callable[[Learner], float] = held_out_score,
     last_lr_scale: float = ONLINE_LR_SCALE,
 ) -> int:
-    """Learn the waiting examples, oldest first, and keep the pass with the best `validation_score`. Its number."""
+    """Learn the waiting examples, and keep the pass with the best `validation_score`. Its number."""
     learner.close_window()
     training, examples = learner.config.training, learner.examples
     total, done = max(min(training.epochs * examples, training.budget), examples, 1), 0
@@ -71,7 +72,10 @@ def fit(
     best, best_score, best_epoch = None, -math.inf, 0
     for epoch in range(1, math.ceil(total / max(examples, 1)) + 1):
         # Dropout sets in over three passes, as there comes to be something to memorise.
-        learner.train_epoch(_newest(learner.windows, total - done), lr_scale, dropout=min((epoch - 1) / 3, 1))
+        windows = _newest(learner.windows, total - done)
+        if learner.counter.half_life >= _STEADY:  # in time order, the oldest items would be forgotten for nothing
+            windows = [windows[place] for place in learner.random.permutation(len(windows))]
+        learner.train_epoch(windows, lr_scale, dropout=min((epoch - 1) / 3, 1))
         done, score = epoch * examples, validation_score(learner)
         if learner.network.finite() and not score <= best_score:
             best, best_score, best_epoch = learner.network.snapshot(), score, epoch

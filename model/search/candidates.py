@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 from liverecall.events.summary import BOUGHT, COUNT_MASK, TIME_SHIFT
 from liverecall.model.search.blend import Feature, Source
 from liverecall.model.search.counts import LASTING, Doubles
-from liverecall.model.search.neighbours import CONTEXT, NEAR_FAST, NEAR_SLOW, NEXT_SLOW, WEIGHTS, NeighbourRows, growth
+from liverecall.model.search.neighbours import (
+    CONTEXT,
+    NEAR_FAST,
+    NEAR_SLOW,
+    NEXT_FAST,
+    NEXT_SLOW,
+    WEIGHTS,
+    NeighbourRows,
+    growth,
+)
 from liverecall.model.search.topk import NOTHING, Seen, TopK, best_interest, insert
 from liverecall.model.vocabulary import Floats, Ints
 from liverecall.settings import DAY, MINUTE
@@ -22,6 +31,9 @@ _TOWER, _NEIGHBOURS, _OWN_PAST, _POPULARITY = map(int, Source)
 _F = Feature
 _FEATURES, _LOGARITHMS = len(Feature), int(Feature.COUNT_SCORE)
 _CLICK_COLUMNS = (1, 3, 5, 6, 8, 9, 10, 11)  # of Counts.clicks, in the order of their features
+# A pool's columns: the neighbours' features in their order, the count score, and the merit as part of the own past.
+_PAIR_COUNT, _VISIT_NEXT, _VISIT_FAST, _VISIT_SLOW, _VISIT_COSINE, _VISIT_SUPPORT, _EARLIER_COSINE = range(4, 11)
+_COUNT_SCORE, _OWN_MERIT, _SUMS = 11, 12, 16
 _FADING = 0.6  # the weight of each click of a visit against the next
 _PRIOR_PAIRS = 3.0  # how many an item needs before its neighbours count half
 _FINE = 4096.0  # a share counts from about one in this many
@@ -74,13 +86,13 @@ class Candidates(NamedTuple):
 
 
 class _Pool(NamedTuple):
-    """Every item that one list's sources have touched. Place 0 is for no item."""
+    """Every item that one list's sources have touched. Place 0 takes whatever is written for one that is ruled out."""
 
-    places: NDArray[np.int32]  # by the table's rows
+    places: NDArray[np.int32]  # by the table's rows; -1 for an item that the user has seen
     size: Ints  # alone in its array
-    rows: Ints
+    rows: NDArray[np.int32]
     sources: NDArray[np.int8]
-    features: Floats
+    sums: Floats  # [places, _SUMS]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -97,58 +109,55 @@ def gather(
     most_neighbours: int,
 ) -> Candidates:
     lists, most = len(queries), tower.rows.shape[1] + FROM_OTHERS
-    found = Candidates(
-        np.empty(lists * most, np.int32),
-        np.empty(lists * most, np.int8),
-        np.empty(lists * most, np.int32),
-        np.empty((lists * most, _FEATURES), np.float32),
-        np.zeros(lists, np.int64),
-    )
+    rows, interests = np.empty(lists * most, np.int32), np.empty(lists * most, np.int32)
+    sources, features = np.empty(lists * most, np.int8), np.empty((lists * most, _FEATURES), np.float32)
     room = 1 + most + 2 * CONTEXT * most_neighbours + (own.ends - own.starts).max()
-    pool = _Pool(
-        places,
-        np.ones(1, np.int64),
-        np.zeros(room, np.int64),
+    pooled, pooled_sources, sums = (
+        np.zeros(room, np.int32),
         np.zeros(room, np.int8),
-        np.empty((room, _FEATURES), np.float32),
+        np.zeros((room, _SUMS), np.float32),
     )
-    end = 0
+    pool, ends, end = _Pool(places, np.ones(1, np.int64), pooled, pooled_sources, sums), np.zeros(lists, np.int64), 0
     for user in range(lists):
-        for entry in range(seen.starts[user], seen.ends[user]):
-            places[seen.rows[entry]] = -1
-        for row in tower.rows[user]:
-            pool.sources[_place(pool, items, row)] = _TOWER
+        left_out = seen.rows[seen.starts[user] : seen.ends[user]]
+        past, entries = own.rows[own.starts[user] : own.ends[user]], own.entries[own.starts[user] : own.ends[user]]
+        visit, session = own.visits[user] - own.starts[user], own.sessions[user] - own.starts[user]
+        places[left_out] = -1
+        pooled_sources[_enter(pool, items.bias, tower.rows[user].astype(np.int64), most)] = _TOWER
         from_tower = pool.size[0] - 1
-        _add_popular(pool, items)
-        _add_own_past(pool, items, own, user)
-        context, in_visit = _context(own, user)
+        for place in _enter(pool, items.bias, items.popular, _FROM_POPULARITY):
+            pooled_sources[place] |= _POPULARITY
+        own_places = _enter(pool, items.bias, past, len(past))
+        for entry, place in enumerate(own_places):
+            sums[place, _OWN_MERIT] += (entries[entry] & COUNT_MASK) * (1 + 64 / (len(past) - entry))
+        context, in_visit = _context(past, visit)
         for back, row in enumerate(context):
-            _add_neighbours(pool, items, counted, neighbours, row, back, back < in_visit)
-        _choose(pool, items)
+            _add_neighbours(pool, items.bias, counted, neighbours, counted.from_table[row], back, back < in_visit)
+        _choose(pool, items.log_popularity)
 
-        start = end
+        start, chosen = end, np.full(pool.size[0], -1, np.int32)
         for place in range(1, pool.size[0]):
-            if pool.sources[place]:
-                found.rows[end], found.sources[end] = pool.rows[place], pool.sources[place]
-                found.interests[end] = tower.interests[user, place - 1] if place <= from_tower else -1
-                found.features[end] = pool.features[place]
+            if pooled_sources[place]:
+                rows[end], sources[end], chosen[place] = pooled[place], pooled_sources[place], end - start
+                interests[end] = tower.interests[user, place - 1] if place <= from_tower else -1
+                for feature in range(_FEATURES):
+                    features[end, feature] = 0
+                for column in range(_COUNT_SCORE):
+                    features[end, _F.NEXT_FAST.value + column] = sums[place, column]
+                features[end, _F.COUNT_SCORE.value] = sums[place, _COUNT_SCORE]
                 end += 1
-        rows, features = found.rows[start:end], found.features[start:end]
-        _describe_counts(rows, features, counted)
-        _describe_user(
-            features, own, user, counted, neighbours, len(set(own.rows[own.sessions[user] : own.ends[user]]))
-        )
-        _describe_vectors(rows, features, items, queries[user], tower.scores[user, :from_tower], context[:in_visit])
-        _describe_attributes(rows, features, items, own.rows[own.starts[user] : own.ends[user]], token_shares)
-        _take_logarithms(features)
-        found.ends[user] = end
+        mine, described = rows[start:end], features[start:end]
+        _describe_own_past(chosen[own_places], entries, session, described)
+        _describe_counts(mine, described, counted)
+        _describe_user(described, past, visit, session, _pairs_of(counted, neighbours, past[-1]))
+        _describe_vectors(mine, described, items, queries[user], tower.scores[user, :from_tower], context[:in_visit])
+        _describe_attributes(mine, described, items.tokens, items.token_fields, past, token_shares)
+        _take_logarithms(described)
 
-        for place in range(1, pool.size[0]):
-            places[pool.rows[place]] = 0
-        for entry in range(seen.starts[user], seen.ends[user]):
-            places[seen.rows[entry]] = 0
-        pool.size[0] = 1
-    return Candidates(found.rows[:end], found.sources[:end], found.interests[:end], found.features[:end], found.ends)
+        places[pooled[: pool.size[0]]] = places[left_out] = 0
+        sums.reshape(-1)[: pool.size[0] * _SUMS] = pooled_sources[: pool.size[0]] = 0
+        ends[user], pool.size[0] = end, 1
+    return Candidates(rows[:end], sources[:end], interests[:end], features[:end], ends)
 
 
 @njit(cache=True, nogil=True)
@@ -165,100 +174,78 @@ def rank(
                 top.interests[user, column], sources[user, column] = found.interests[place], found.sources[place]
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _place(pool: _Pool, items: Items, row: int) -> int:
-    """The item's place in the pool, new if need be, or 0 if it may not be listed."""
-    place = pool.places[row]
-    if place == 0 and items.bias[row] > NOTHING:
-        place = pool.size[0]
-        pool.places[row], pool.rows[place], pool.sources[place], pool.size[0] = place, row, 0, place + 1
-        for feature in range(_FEATURES):
-            pool.features[place, feature] = 0
-    return int(max(place, 0))
+@njit(cache=True, nogil=True)
+def _enter(pool: _Pool, bias: Floats, rows: Ints, most: int) -> NDArray[np.int32]:
+    """These items' places in the pool, new ones if need be, until `most` have one."""
+    places, pooled, size = pool.places, pool.rows, pool.size[0]
+    found, done = np.empty(len(rows), np.int32), 0
+    while done < len(rows) and most:
+        row = rows[done]
+        if places[row] == 0 and bias[row] > NOTHING:
+            places[row], pooled[size], size = size, row, size + 1
+        found[done] = max(places[row], 0)
+        most, done = most - (places[row] > 0), done + 1
+    pool.size[0] = size
+    return found[:done]
 
 
 @njit(cache=True, nogil=True)
-def _add_popular(pool: _Pool, items: Items) -> None:
-    wanted = _FROM_POPULARITY
-    for row in items.popular:
-        place = _place(pool, items, row)
-        if place:
-            pool.sources[place] |= _POPULARITY
-            wanted -= 1
-            if not wanted:
-                break
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _add_own_past(pool: _Pool, items: Items, own: OwnPast, user: int) -> None:
-    end = own.ends[user]
-    for entry in range(own.starts[user], end):
-        features, back = pool.features[_place(pool, items, own.rows[entry])], end - entry
-        age = max((own.entries[end - 1] >> TIME_SHIFT) - (own.entries[entry] >> TIME_SHIFT), 0)
-        features[_F.OWN_COUNT.value] += 3 * (own.entries[entry] & COUNT_MASK)
-        features[_F.OWN_IN_SESSION.value] += 3 * (entry >= own.sessions[user])
-        features[_F.OWN_RECENCY.value], features[_F.OWN_PLACE.value] = 180 * DAY / (age + DAY / 8), 64 / back
-        features[_F.IS_LAST.value] = back == 1
-        features[_F.IS_BEFORE_LAST.value] += back == 2
-        if own.entries[entry] & BOUGHT:
-            features[_F.BOUGHT.value] = 1
-
-
-@njit(cache=True, nogil=True)
-def _context(own: OwnPast, user: int) -> tuple[Ints, int]:
+def _context(past: Ints, visit: int) -> tuple[Ints, int]:
     """The last distinct items, the newest first: some of the visit, whose number is returned, and some before them."""
     context, size, in_visit = np.zeros(2 * CONTEXT, np.int64), 0, 0
-    for entry in range(own.ends[user] - 1, own.starts[user] - 1, -1):
+    for entry in range(len(past) - 1, -1, -1):
         if size == in_visit + CONTEXT:
             break
         known = False
         for place in range(size):
-            known |= context[place] == own.rows[entry]
+            known |= context[place] == past[entry]
         if not known:
-            context[size] = own.rows[entry]
+            context[size] = past[entry]
             size += 1
-            in_visit += entry >= own.visits[user] and size <= CONTEXT
+            in_visit += entry >= visit and size <= CONTEXT
     return context[:size], in_visit
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _add_neighbours(
-    pool: _Pool, items: Items, counted: Counted, neighbours: NeighbourRows, row: int, back: int, in_visit: bool
+    pool: _Pool, bias: Floats, counted: Counted, neighbours: NeighbourRows, item: int, back: int, in_visit: bool
 ) -> None:
-    item = counted.from_table[row]
     fast, slow = growth(neighbours, item, counted.now, counted.pair_half_life)
     shares = np.empty(WEIGHTS, np.float32)
     for kind in range(WEIGHTS):
         shares[kind] = _FINE / (neighbours.totals[item, kind] + _PRIOR_PAIRS * (slow if kind % 2 else fast))
-    faded, root = np.float32(_FADING**back), np.float32(np.sqrt(shares[NEAR_SLOW] * _FINE / slow))
-    for pair in range(neighbours.starts[item], neighbours.starts[item] + neighbours.lengths[item]):
-        place = _place(pool, items, counted.to_table[neighbours.others[pair]])
-        features, weights = pool.features[place], neighbours.weights[pair]
-        features[_F.VISIT_COSINE.value if in_visit else _F.EARLIER_COSINE.value] += weights[NEAR_SLOW] * root
-        if in_visit:
-            features[_F.VISIT_NEXT.value] += faded * weights[NEXT_SLOW] * shares[NEXT_SLOW]
-            features[_F.VISIT_FAST.value] += faded * weights[NEAR_FAST] * shares[NEAR_FAST]
-            features[_F.VISIT_SLOW.value] += faded * weights[NEAR_SLOW] * shares[NEAR_SLOW]
-            features[_F.VISIT_SUPPORT.value] += 3
-        if not back:
-            for kind in range(WEIGHTS):
-                features[_F.NEXT_FAST.value + kind] = weights[kind] * shares[kind]
-            features[_F.PAIR_COUNT.value] = 4 * weights[NEAR_SLOW] / slow
+    faded, root = shares * np.float32(_FADING**back), np.float32(np.sqrt(shares[NEAR_SLOW] * _FINE / slow))
+    pairs = slice(neighbours.starts[item], neighbours.starts[item] + neighbours.lengths[item])
+    weights, sums = neighbours.weights[pairs], pool.sums
+    places = _enter(pool, bias, counted.to_table[neighbours.others[pairs]], len(weights))
+    for pair, place in enumerate(places):
+        sums[place, _VISIT_COSINE if in_visit else _EARLIER_COSINE] += weights[pair, NEAR_SLOW] * root
+    for pair, place in enumerate(places if in_visit else places[:0]):
+        sums[place, _VISIT_NEXT] += weights[pair, NEXT_SLOW] * faded[NEXT_SLOW]
+        sums[place, _VISIT_FAST] += weights[pair, NEAR_FAST] * faded[NEAR_FAST]
+        sums[place, _VISIT_SLOW] += weights[pair, NEAR_SLOW] * faded[NEAR_SLOW]
+        sums[place, _VISIT_SUPPORT] += 3
+    for pair, place in enumerate(places[:0] if back else places):
+        for kind in range(WEIGHTS):
+            sums[place, kind] = weights[pair, kind] * shares[kind]
+        sums[place, _PAIR_COUNT] = 4 * weights[pair, NEAR_SLOW] / slow
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _choose(pool: _Pool, items: Items) -> None:
+def _choose(pool: _Pool, log_popularity: Floats) -> None:
     """Score the pool by counts, and take the best of the neighbours and of the user's own past."""
-    size = pool.size[0]
+    size, rows, sums = pool.size[0], pool.rows, pool.sums
     by_neighbours, by_own = np.zeros(size, np.float32), np.zeros(size, np.float32)
     for place in range(1, size):
-        features, popularity = pool.features[place], _FINE * np.exp(items.log_popularity[pool.rows[place]])
-        near = features[_F.VISIT_FAST.value] + features[_F.VISIT_SLOW.value]
-        near += (features[_F.NEXT_FAST.value] + features[_F.VISIT_NEXT.value]) / 2
-        features[_F.COUNT_SCORE.value] = score = near + 0.5 * popularity + 1e-3
-        if near or features[_F.EARLIER_COSINE.value]:
-            by_neighbours[place] = score + features[_F.EARLIER_COSINE.value] / 100
-        by_own[place] = features[_F.OWN_COUNT.value] * (np.sqrt(score) + features[_F.OWN_PLACE.value])
+        near = (
+            sums[place, _VISIT_FAST]
+            + sums[place, _VISIT_SLOW]
+            + (sums[place, NEXT_FAST] + sums[place, _VISIT_NEXT]) / 2
+        )
+        sums[place, _COUNT_SCORE] = score = near + _FINE / 2 * np.exp(log_popularity[rows[place]]) + 1e-3
+        if near or sums[place, _EARLIER_COSINE]:
+            by_neighbours[place] = score + sums[place, _EARLIER_COSINE] / 100
+        by_own[place] = sums[place, _OWN_MERIT] * np.sqrt(score + 1)
     _mark_best(pool.sources, by_neighbours, _FROM_NEIGHBOURS, _NEIGHBOURS)
     _mark_best(pool.sources, by_own, _FROM_OWN_PAST, _OWN_PAST)
 
@@ -281,29 +268,46 @@ def _mark_best(sources: NDArray[np.int8], merits: Floats, count: int, source: in
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _describe_counts(rows: NDArray[np.int32], features: Floats, counted: Counted) -> None:
-    for place, row in enumerate(rows):
-        item, mine = counted.from_table[row], features[place]
-        for feature, column in enumerate(_CLICK_COLUMNS):
-            mine[feature] = counted.clicks[item, column] * counted.click_scales[column] * _FINE
-        mine[_F.CLICK_COUNT.value] = clicks = counted.clicks[item, LASTING] * counted.click_scales[-1]
-        mine[_F.AGE.value] = max(counted.now - counted.first_click[item], 0) / (10 * MINUTE) if clicks else 0
-        root = np.float32(1 / np.sqrt(4 * clicks + 4))
-        mine[_F.VISIT_COSINE.value] *= root
-        mine[_F.EARLIER_COSINE.value] *= root
+def _describe_own_past(places: NDArray[np.int32], entries: Ints, session: int, features: Floats) -> None:
+    """`places` are those of the user's clicks among the candidates, or -1."""
+    for entry, place in enumerate(places):
+        if place >= 0:
+            back, age = len(places) - entry, max((entries[-1] >> TIME_SHIFT) - (entries[entry] >> TIME_SHIFT), 0)
+            features[place, _F.OWN_COUNT.value] += 3 * (entries[entry] & COUNT_MASK)
+            features[place, _F.OWN_IN_SESSION.value] += 3 * (entry >= session)
+            features[place, _F.OWN_RECENCY.value] = 180 * DAY / (age + DAY / 8)
+            features[place, _F.OWN_PLACE.value], features[place, _F.IS_LAST.value] = 64 / back, back == 1
+            features[place, _F.IS_BEFORE_LAST.value] += back == 2
+            if entries[entry] & BOUGHT:
+                features[place, _F.BOUGHT.value] = 1
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _describe_user(
-    features: Floats, own: OwnPast, user: int, counted: Counted, neighbours: NeighbourRows, distinct: int
-) -> None:
-    end, last = own.ends[user], counted.from_table[own.rows[own.ends[user] - 1]]
-    pairs = neighbours.totals[last, NEXT_SLOW] / growth(neighbours, last, counted.now, counted.pair_half_life)[1]
-    for mine in features:
-        mine[_F.POSITION.value] = 3 * (end - own.visits[user] - 1)
-        mine[_F.PAST_SIZE.value] = own.visits[user] - own.starts[user]
-        mine[_F.LAST_ITEM_PAIRS.value], mine[_F.REPEATS.value] = pairs, 3 * (end - own.sessions[user] - distinct)
-        mine[_F.ONE.value] = 1
+def _describe_counts(rows: NDArray[np.int32], features: Floats, counted: Counted) -> None:
+    clicks, scales, first_click = counted.clicks, counted.click_scales, counted.first_click
+    for place, item in enumerate(counted.from_table[rows]):
+        for feature in range(len(_CLICK_COLUMNS)):
+            features[place, feature] = clicks[item, _CLICK_COLUMNS[feature]] * scales[_CLICK_COLUMNS[feature]] * _FINE
+        features[place, _F.CLICK_COUNT.value] = count = clicks[item, LASTING] * scales[-1]
+        features[place, _F.AGE.value] = max(counted.now - first_click[item], 0) / (10 * MINUTE) if count else 0
+        root = np.float32(1 / np.sqrt(4 * count + 4))
+        features[place, _F.VISIT_COSINE.value] *= root
+        features[place, _F.EARLIER_COSINE.value] *= root
+
+
+@njit(cache=True, nogil=True)
+def _pairs_of(counted: Counted, neighbours: NeighbourRows, row: int) -> float:
+    item = counted.from_table[row]
+    return float(neighbours.totals[item, NEXT_SLOW] / growth(neighbours, item, counted.now, counted.pair_half_life)[1])
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _describe_user(features: Floats, past: Ints, visit: int, session: int, pairs: float) -> None:
+    repeats = len(past) - session - len(set(past[session:]))
+    for place in range(len(features)):
+        features[place, _F.POSITION.value], features[place, _F.PAST_SIZE.value] = 3 * (len(past) - visit - 1), visit
+        features[place, _F.LAST_ITEM_PAIRS.value], features[place, _F.REPEATS.value] = pairs, 3 * repeats
+        features[place, _F.ONE.value] = 1
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -312,45 +316,49 @@ def _describe_vectors(
 ) -> None:
     if not len(tower_scores):
         return
-    last, mean = items.vectors[visit[0]], np.zeros(query.shape[1], np.float32)
+    vectors, log_popularity, found = items.vectors, items.log_popularity, len(tower_scores)
+    last, mean = vectors[visit[0]], np.zeros(query.shape[1], np.float32)
     for row in visit:
-        mean += items.vectors[row] / np.float32(len(visit))
-    best, twentieth = tower_scores[0], tower_scores[min(19, len(tower_scores) - 1)]
+        for axis in range(len(mean)):
+            mean[axis] += vectors[row, axis] / np.float32(len(visit))
+    best, twentieth = tower_scores[0], tower_scores[min(19, found - 1)]
     for place, row in enumerate(rows):
-        mine, vector, popularity = features[place], items.vectors[row], items.log_popularity[row]
-        affinity = tower_scores[place] - popularity if place < len(tower_scores) else best_interest(query, vector)[0]
+        popularity = log_popularity[row]
+        affinity = tower_scores[place] - popularity if place < found else best_interest(query, vectors, row)[0]
         like_last = like_visit = np.float32(0)
-        for axis in range(len(vector)):
-            like_last += vector[axis] * last[axis]
-            like_visit += vector[axis] * mean[axis]
-        mine[_F.POPULARITY.value], mine[_F.AFFINITY.value] = popularity / 4 + 2, affinity / 4
-        mine[_F.TOWER_SCORE.value] = max(affinity + popularity - best, -16) / 4 + 1
-        mine[_F.TOWER_BEST.value], mine[_F.IN_WEIGHTS.value] = (best - twentieth) / 4, row < items.in_weights
-        mine[_F.LIKE_LAST.value] = 2 * like_last / (1 + abs(like_last))
-        mine[_F.LIKE_VISIT.value] = 2 * like_visit / (1 + abs(like_visit))
+        for axis in range(len(mean)):
+            like_last += vectors[row, axis] * last[axis]
+            like_visit += vectors[row, axis] * mean[axis]
+        features[place, _F.POPULARITY.value], features[place, _F.AFFINITY.value] = popularity / 4 + 2, affinity / 4
+        features[place, _F.TOWER_SCORE.value] = max(affinity + popularity - best, -16) / 4 + 1
+        features[place, _F.TOWER_BEST.value] = (best - twentieth) / 4
+        features[place, _F.IN_WEIGHTS.value] = row < items.in_weights
+        features[place, _F.LIKE_LAST.value] = 2 * like_last / (1 + abs(like_last))
+        features[place, _F.LIKE_VISIT.value] = 2 * like_visit / (1 + abs(like_visit))
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _describe_attributes(rows: NDArray[np.int32], features: Floats, items: Items, past: Ints, shares: Floats) -> None:
-    recent, last = past[-_ATTRIBUTE_CLICKS:], items.tokens[past[-1]]
-    for row in recent:
-        for token in items.tokens[row]:
-            if not token:
-                break
-            shares[token] += 64 / len(recent)
+def _describe_attributes(
+    rows: NDArray[np.int32],
+    features: Floats,
+    tokens: NDArray[np.int32],
+    fields: NDArray[np.int32],
+    past: Ints,
+    shares: Floats,
+) -> None:
+    recent = tokens[past[-_ATTRIBUTE_CLICKS:]]
+    for token in recent.ravel():
+        shares[token] += 64 / len(recent)
     for place, row in enumerate(rows):
-        for token in items.tokens[row]:
+        for slot in range(tokens.shape[1]):
+            token = tokens[row, slot]
             if not token:
                 break
             features[place, _F.ATTRIBUTE_SHARE.value] += shares[token]
-            for other in last:
-                if other == token:
-                    features[place, _F.SAME_FIRST.value + min(items.token_fields[token], 3) - 1] = 1
-                if not other:
-                    break
-    for row in recent:
-        for token in items.tokens[row]:
-            shares[token] = 0
+            for other in range(tokens.shape[1] if shares[token] else 0):
+                if recent[-1, other] == token:
+                    features[place, _F.SAME_FIRST.value + min(fields[token], 3) - 1] = 1
+    shares[recent.ravel()] = 0
 
 
 @njit(cache=True, nogil=True, fastmath=True)

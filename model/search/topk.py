@@ -69,14 +69,14 @@ def _mark(marks: NDArray[np.bool_], seen: Seen, user: int, value: bool) -> None:
         marks[seen.rows[entry]] = value
 
 
-@njit(cache=True, fastmath=True, nogil=True, inline="always")
-def best_interest(query: Floats, vector: Floats) -> tuple[np.float32, int]:
+@njit(cache=True, fastmath=True, nogil=True)
+def best_interest(query: Floats, vectors: Floats, row: int) -> tuple[np.float32, int]:
     """The highest affinity of [K, d] interests for an item, and which has it."""
     affinity, nearest = NOTHING, 0
     for interest in range(len(query)):
         product = np.float32(0)
-        for axis in range(len(vector)):
-            product += query[interest, axis] * vector[axis]
+        for axis in range(query.shape[1]):
+            product += query[interest, axis] * vectors[row, axis]
         if product > affinity:
             affinity, nearest = product, interest
     return affinity, nearest
@@ -155,7 +155,7 @@ def push_found(
             if row <= 0 or marks[row] or bias[row] <= NOTHING:
                 continue
             marks[row] = True
-            affinity, nearest = best_interest(queries[user], vectors[row])
+            affinity, nearest = best_interest(queries[user], vectors, row)
             if affinity + bias[row] > top.scores[user, -1]:
                 insert(top, user, row, affinity + bias[row], nearest, groups, cap)
         _mark(marks, seen, user, False)
