@@ -104,10 +104,10 @@ class Counter:
         if self._changed is not None:
             self._changed.update(rows.tolist(), earlier.tolist(), dropped.tolist())
 
-    def shares(self) -> Doubles:
+    def shares(self, span: float = 0) -> Doubles:
         """Each row's popularity; zero for rows that stand for no item."""
         self.counts.totals.items = len(self._items.rows)
-        shares = self.counts.shares()
+        shares = self.counts.shares(span)
         shares[self._items.vacant] = 0
         return shares
 

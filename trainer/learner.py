@@ -138,7 +138,10 @@ class Learner:
     def close_window(self) -> None:
         if not (sequences := self.collector.take()):
             return
-        vocabularies, training, shares = self.vocabularies, self.config.training, self.counter.shares()
+        # A trickle of examples can span many half-lives. Under only the latest popularity, the tower would memorise
+        # what was in demand for the earlier ones.
+        vocabularies, training, span = self.vocabularies, self.config.training, self.counter.now - self.window_began
+        shares = self.counter.shares(span if self.window_began and span > 2 * self.counter.half_life else 0)
         for profile in dict.fromkeys(entry.sequence.profile for entry in sequences):
             vocabularies.add_tokens(USER, profile, training.max_tokens)
         # Rare items are remembered by a sample, each standing for several.

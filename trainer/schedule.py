@@ -68,9 +68,11 @@ class Schedule:
 
     def _round(self) -> tuple[Weights | None, str | None]:
         learner = self.learner
+        span = max(learner.counter.now - learner.window_began, 1)
         learner.close_window()
         # A few new examples should barely move weights that are well trained, unless demand changes fast.
-        urgency = max(_FAST / learner.counter.half_life, 100 * learner.examples / max(learner.events, 1))
+        # Examples that took longer than that to come cannot keep up with it.
+        urgency = max(_FAST / max(learner.counter.half_life, span), 100 * learner.examples / max(learner.events, 1))
         urgency = min(max(urgency, _LEAST_URGENCY), 1)
         for window in learner.windows:
             learner.train_epoch(

@@ -57,9 +57,11 @@ class Counts:
         self.clicks, self.first_click = grown(self.clicks, len(self.names)), grown(self.first_click, len(self.names))
         self.neighbours.make_room(len(self.names))
 
-    def shares(self) -> Doubles:
-        """By row, about the probability of being clicked next."""
+    def shares(self, span: float = 0) -> Doubles:
+        """By row, about the probability of being clicked next; or, given a `span`, at any time within the last such."""
         totals, mixture = np.array(self.totals.clicks), np.array(self.totals.mixture)
+        if shortest := min(int(np.searchsorted(HALF_LIVES, span / 4)), LASTING):
+            mixture[shortest], mixture[:shortest] = mixture[: shortest + 1].sum(), 0
         weights = np.zeros((len(totals), 2))
         weights[ENGAGED, 0] = mixture[:-1] / totals[ENGAGED].clip(1e-300)
         weights[PASSING, 1] = [mixture[:5].sum(), mixture[5:].sum()] / (totals[PASSING] + totals[[3, LASTING]]).clip(
