@@ -8,10 +8,13 @@ from typing import NamedTuple
 from liverecall.engine.recommender import Recommender
 from liverecall.engine.session_cache import Request
 from liverecall.engine.session_encoder import SessionEncoder
+from liverecall.events.event import Click
 from liverecall.events.history import HistoryPolicy
 from liverecall.model.catalogue import Catalogue, CatalogueChanges
+from liverecall.model.features import UserSequence
 from liverecall.model.item_filter import ItemFilter
 from liverecall.model.item_table import ItemTable
+from liverecall.model.search.blend import Blend
 from liverecall.model.search.calibration import calibrate, suits
 from liverecall.model.search.counts import counts_from
 from liverecall.model.search.index import Index, SearchPlan
@@ -48,32 +51,25 @@ class LiveModel:
     def load(self, version: Version) -> list[str]:
         """Serve this version from the next list on. Only new weights empty the cache. Returns as `merge` does."""
         changed, old, weights = self.merge(version.catalogue), self.recommender, version.weights
-        updates = version.counts
-        if old and not any(update.whole for update in updates):
-            counts = old.sources.counts
+        if old and not any(update.whole for update in version.counts):
+            counts, updates = old.sources.counts, version.counts
         else:
-            counts, updates = counts_from(updates), []
-        if old and old.version.weights is weights:
-            table, plan, encoder = old.index.table, old.index.plan, old.encoder
+            counts, updates = counts_from(version.counts), []
+        if same_weights := old if old and old.version.weights is weights else None:
+            sources, plan, encoder = same_weights.sources, same_weights.index.plan, same_weights.encoder
+            sources = sources if sources.counts is counts else CountSources(sources.table, counts)
         else:
-            table = ItemTable(weights.network, self.catalogue, ItemFilter(self._lists))
+            sources = CountSources(ItemTable(weights.network, self.catalogue, ItemFilter(self._lists)), counts)
             plan, encoder = weights.info.plan, self._encoder(weights)
-        sources = (
-            old.sources
-            if old and (old.sources.table, old.sources.counts) == (table, counts)
-            else CountSources(table, counts)
-        )
-        if table.filter.has_rules and not (
-            old and old.index.table is table
-        ):  # the trainer's plan was tried without them
-            plan = calibrate(_index(sources, version, SearchPlan()), weights.queries)
+            if sources.table.filter.has_rules:  # the trainer's plan was tried without them
+                plan = calibrate(_index(sources, version, SearchPlan()), weights.queries)
         if not old:
-            table.filter.warn_of_unmatched([*table.names, *self.catalogue.items], self.catalogue.items.values())
+            self._prepare_first(version, sources, encoder, plan)
         with self.lock:
             for update in updates:
                 sources.apply(update)
-            if not old or old.index.table is not table:
-                encoder.load(table)
+            if not same_weights:
+                encoder.load(sources.table)
             index = _index(sources, version, plan)
             self.recommender = Recommender(version, index, sources, encoder, self._policy, self._lists)
         self.recalibrate()
@@ -104,6 +100,18 @@ class LiveModel:
         if (current := self.recommender) and not suits(current.index.plan, current.index):
             calibrate(index := _index(current.sources, current.version, SearchPlan()), current.version.weights.queries)
             self.recommender = replace(current, index=index)
+
+    def _prepare_first(
+        self, version: Version, sources: CountSources, encoder: SessionEncoder, plan: SearchPlan
+    ) -> None:
+        """Warn of rules that match nothing, and make a list, since no click should wait for the search to compile."""
+        table, items = sources.table, self.catalogue.items
+        table.filter.warn_of_unmatched([*table.names, *items], items.values())
+        encoder.load(table)
+        blended = replace(version, weights=replace(version.weights, blend=Blend.prior()))
+        index = _index(sources, version, plan._replace(margin=1e9))
+        trial = Recommender(blended, index, sources, encoder, self._policy, self._lists)
+        trial.recommend([Request("", UserSequence([], [Click(0, "")]), 0, 0)])
 
     def _encoder(self, weights: Weights) -> SessionEncoder:
         """Compiling a tower is slow, so one of the same shape is used again."""

@@ -65,6 +65,7 @@ class Learner:
         period = config.schedule.refresh_index_every
         self.blend_examples = BlendExamples(self.blend, self.policy, self.collector, self.items.catalogue, period)
         self.windows: deque[TrainingWindow] = deque()
+        self.learned: list[TrainingWindow] | None = None  # where rounds leave their windows, if those are wanted again
         self.events = 0  # clicks taken in
         self.learned_until = -1  # clicks up to this time were learned by the weights that training began from
         self.trained_until = -1  # the time of the newest click, wild ones aside
@@ -216,7 +217,9 @@ class Learner:
         self.network.token_table[tokens] = self.optimiser.token_squares[tokens] = 0
         for row in np.flatnonzero(np.isin(vocabularies.item_tokens, tokens).any(axis=1)).tolist():
             vocabularies.set_attributes(row, vocabularies.attributes[row])
-        for features in (window.features for window in self.windows if len(rows) or len(tokens)):
+        for features in (
+            window.features for window in (*self.windows, *(self.learned or ())) if len(rows) or len(tokens)
+        ):
             for table, gone in ((features.rows, rows), (features.tokens, tokens), (features.profiles, tokens)):
                 table[np.isin(table, gone)] = 0
 

@@ -12,7 +12,6 @@ from liverecall.trainer.fit import ONLINE_LR_SCALE
 from liverecall.trainer.learner import Learner
 from liverecall.trainer.validation import validate
 from liverecall.trainer.versions import build_weights
-from liverecall.trainer.window import TrainingWindow
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,6 @@ class Schedule:
         self._next_refresh = now
         self._next_round = _next_multiple(now, self._settings.retrain_every)
         self._published = (-1, -1)
-        self.keeps_windows, self.learned = False, list[TrainingWindow]()
 
     def due(self) -> float:
         """The next time at which `tick` has something to do, if no more events come."""
@@ -78,7 +76,8 @@ class Schedule:
             learner.train_epoch(
                 [window] * math.ceil(self._settings.passes * urgency), lambda size: ONLINE_LR_SCALE * urgency
             )
-        self.learned += learner.windows if self.keeps_windows else ()
+        if learner.learned is not None:
+            learner.learned += learner.windows
         learner.windows.clear()
         learner.retire()
         if not learner.vocabularies.items.rows:

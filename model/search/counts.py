@@ -78,7 +78,8 @@ class Counts:
 
     def one_click(self) -> Doubles:
         """What a click at present weighs in each column."""
-        return np.exp2(np.minimum((self.totals.now - self.totals.origin) / COLUMN_HALF_LIVES, 900))
+        weights: Doubles = np.exp2(np.minimum((self.totals.now - self.totals.origin) / COLUMN_HALF_LIVES, 900))
+        return weights
 
     def decay(self, span: int) -> None:
         self.clicks *= np.exp2(-span / COLUMN_HALF_LIVES)

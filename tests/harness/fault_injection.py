@@ -57,8 +57,8 @@ def fail_send(send: int) -> None:
 
 def kill_during_swap() -> None:
     """Die with new weights in the compiled tower, and the old index still serving."""
-    loads = count(1)
-    _before(SessionCache, "clear", _kill, lambda *_: inspect.stack()[2].function == "load" and next(loads) == 2)
+    loads = count(1)  # the first weights are loaded twice
+    _before(SessionCache, "clear", _kill, lambda *_: inspect.stack()[2].function == "load" and next(loads) == 3)
 
 
 def reclaim_every(seconds: float) -> None:
