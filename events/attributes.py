@@ -47,6 +47,10 @@ def overlay(base: Attributes, override: Attributes) -> Attributes:
     return "\n".join(sorted(lines[:MAX_VALUES]))
 
 
+def is_free_text(value: object) -> bool:
+    return isinstance(value, str) and len(value) > FREE_TEXT and len(_text("", value)) > FREE_TEXT
+
+
 def names_in(packed: Attributes) -> set[str]:
     return {line.partition("=")[0] for line in packed.splitlines()}
 

@@ -218,10 +218,10 @@ class HistoryPolicy:
         place = bisect_right(clicks, click.time, key=_time)
         full = history.start >= self.history_max
         if place == 0 and (full or click.time < clicks[history.start].time - self.window):
-            known = click.item in history.summary and click.time <= last_time(history.summary[click.item])
-            if known or click.time < clicks[history.start].time - self.memory:
+            summary = summaries.with_clicks(history.summary, [click], self.purchase_types)
+            if summary == history.summary or click.time < clicks[history.start].time - self.memory:
                 return Outcome.TOO_LATE
-            history.summary = summaries.with_clicks(history.summary, [click], self.purchase_types)
+            history.summary = summary
             return Outcome.LATE
         clicks.insert(place, click)
         self._cut(history)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from liverecall.errors import InvalidEventError, SettingsError
-from liverecall.events.attributes import MAX_VALUES, Attributes, attribute_name, pack, unpack
+from liverecall.events.attributes import MAX_VALUES, Attributes, attribute_name, is_free_text, pack, unpack
 from liverecall.events.event import FORGET, MAX_ID_BYTES, Click, Event, event_type, is_null
 from liverecall.events.item_update import ItemUpdate, parse_availability
 from liverecall.events.settings import EventSettings
@@ -20,6 +20,7 @@ from liverecall.settings import DAY
 MAX_MESSAGE_BYTES = 65_536
 MAX_AHEAD = DAY  # wide enough for a local time sent as UTC
 _TOO_LARGE = f"the message is larger than {MAX_MESSAGE_BYTES} bytes"
+_ITEM_FIELDS = frozenset(("attributes", "available", "item_id", "id"))  # the key says the last two
 _ABSENT = Raw()
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -153,11 +154,11 @@ def decode_item(key: bytes | None, value: bytes | None) -> tuple[str, ItemUpdate
         raise InvalidEventError(_reason(error)) from None
     if not isinstance(record, dict) or (record and record.keys().isdisjoint(Description.__struct_fields__)):
         raise InvalidEventError("expected an object with `attributes` or `available`")
-    faults: list[str] = []
+    faults = [f"{name!r:.40} is passed over: put it in `attributes`" for name in record.keys() - _ITEM_FIELDS]
     attributes, available = record.get("attributes") or {}, None
     if not isinstance(attributes, dict):
-        attributes, faults = {}, ["`attributes` is not an object"]
-    misplaced = attributes.pop("available", None)
+        attributes, faults = {}, ["`attributes` is not an object", *faults]
+    misplaced = next((attributes.pop(name) for name in list(attributes) if attribute_name(name) == "available"), None)
     with _noted(faults):
         if (stock := misplaced if record.get("available") is None else record["available"]) is not None:
             available = parse_availability(stock)
@@ -173,7 +174,9 @@ def encode_description(update: ItemUpdate) -> bytes:
 
 def _readable(attributes: dict[str, Any], faults: list[str]) -> tuple[Attributes, tuple[str, ...]]:
     """The attributes that can be read and fit the limits, and the names that are cleared."""
-    cleared = tuple(attribute_name(name) for name, held in attributes.items() if held in (None, "", []))
+    # Free text is no value, but it does replace the one before.
+    empty = (name for name, held in attributes.items() if held in (None, "", []) or is_free_text(held))
+    cleared = tuple(map(attribute_name, empty))
     with suppress(InvalidEventError, UnicodeError):
         "".join(cleared).encode()
         return pack(attributes), cleared

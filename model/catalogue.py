@@ -7,6 +7,7 @@ gives the same catalogue in any order. For each fact, the later statement wins.
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice, repeat
+from operator import attrgetter
 
 from msgspec import Struct
 from xxhash import xxh32_intdigest
@@ -19,7 +20,7 @@ CONFIRMING_USERS = 3  # how many must click an item that its owner has not descr
 _CHUNK = 1024  # items merged at a time, so that serving never waits long
 
 
-class Statement(Struct, array_like=True, frozen=True, gc=False, order=True):
+class Statement(Struct, array_like=True, frozen=True, gc=False):
     """Statements of one source are ordered by `offset`, and those of different sources by `time`."""
 
     time: int
@@ -59,6 +60,7 @@ class CatalogueChanges(Struct):
 
 _UNKNOWN = Item(available=False)  # old weights may know an item whose facts are gone, and must not list it
 _NO_UPDATE = ItemUpdate()
+_stamp = attrgetter("time", "source", "offset")
 
 
 class Catalogue:
@@ -149,7 +151,7 @@ def _merged(held: Statements | None, more: Statements) -> Statements:
             elif old.source == new.source:
                 new = _superseded(new, old.update)
         kept.append(new)
-    return tuple(sorted([statement for statement in kept if statement.update != _NO_UPDATE]))
+    return tuple(sorted([statement for statement in kept if statement.update != _NO_UPDATE], key=_stamp))
 
 
 def _superseded(statement: Statement, later: ItemUpdate) -> Statement:

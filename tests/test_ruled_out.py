@@ -54,7 +54,7 @@ class Run:
         self.said = {name: {"category": "toys", "available": True} for name in NAMES}  # the model
         self.worker = self.trainer = None
         self.worker_is_behind = self.trainer_is_behind = False  # the items topic, when each last kept what it read
-        self.checks = 0
+        self.checks, self.has_had_a_trainer = 0, False
 
     def listable(self):
         return {
@@ -132,7 +132,7 @@ class Run:
         update = schedule.tick(NOW + next(self.clock) * HOUR)
         publish(self.store, schedule.learner, update.weights, schedule.best, RULES)
         checkpoint.save(self.store, schedule.learner, position)
-        self.trainer_is_behind = False
+        self.trainer_is_behind, self.has_had_a_trainer = False, True
 
     def run_worker(self):
         if not self.worker:
@@ -167,7 +167,11 @@ class Run:
 
     def export(self):
         if not self.trainer_is_behind:
-            export(self.store.require(), RULES, folder := self.store.folder / "export")
+            export(
+                self.store.require(),
+                ListSettings() if self.has_had_a_trainer else RULES,
+                folder := self.store.folder / "export",
+            )
             scores = safetensors.numpy.load_file(folder / "items.safetensors")["log_popularity"]
             names = json.loads((folder / "ids.json").read_text())["items"]
             assert {name for name, score in zip(names, scores) if score > -1e9} == self.listable()

@@ -4,6 +4,7 @@ Compaction leaves only an item's last record in `items`, though each record may 
 writes every item's merged statements to a private topic, and after them how far in `items` they reach.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -19,10 +20,12 @@ from liverecall.topics.producer import Message, MessagesByPartition, rejection
 from liverecall.topics.reader import ConsumerRecord, Offsets, TopicReader
 from liverecall.topics.settings import KafkaSettings
 
+log = logging.getLogger(__name__)
+
 ITEM, _OFFSETS = b"i", b"offsets"  # keys of the private topic; an item's id follows its letter
 _FORMAT = 1
 _MOST_WRITTEN = 20_000  # items at once
-_MOST_REJECTED = 10_000  # that wait to be sent
+_MOST_REJECTED = 50_000  # that wait to be sent
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[int, Statements]).decode
@@ -72,6 +75,8 @@ class CatalogueReader:
                 rejected.append((record, "; ".join(faults[:3])))
         self.mark_changed(self._merge(stated(statements)))
         with self._lock:
+            if (surplus := len(self._rejected) + len(rejected) - _MOST_REJECTED) > 0:
+                log.warning("%d unreadable item records are too many to keep, such as: %s", surplus, rejected[0][1])
             self._rejected = (self._rejected + rejected)[-_MOST_REJECTED:]
             self._merged = Offsets(self._items_topic.id, dict(self._items.offsets.positions))
         return len(private) + len(records)

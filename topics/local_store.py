@@ -70,13 +70,13 @@ class LocalStore:
             values = cast(list[bytes | None], self._db.get([_prefix(partition) + key for key in keys]))
         return [_stored(value) if value else Stored() for value in values]
 
-    def scan(self, partition: int) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, partition: int) -> Iterator[tuple[bytes, Stored]]:
         """A partition's keys and records."""
         prefix = _prefix(partition)
         entries = cast(Iterator[tuple[bytes, bytes]], self._db.items(from_key=prefix + b"\0"))
         for key, value in takewhile(lambda entry: entry[0].startswith(prefix), entries):
             if value[_HEADER:]:
-                yield key[2:], value[_HEADER:]
+                yield key[2:], _stored(value)
 
     def profiles(self, users: list[str]) -> list[Attributes]:
         return [(found or b"").decode() for found in self.read([(PROFILES, user_key(user)) for user in users])]

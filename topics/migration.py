@@ -13,6 +13,7 @@ from liverecall.events.history_store import MARKER
 from liverecall.topics import changelog, cluster
 from liverecall.topics.bulk import send_placed
 from liverecall.topics.catalogue import ITEM
+from liverecall.topics.changelog import Stored
 from liverecall.topics.local_store import LocalStore
 from liverecall.topics.partitioner import partition_of
 from liverecall.topics.producer import Message, MessagesByPartition
@@ -25,9 +26,9 @@ _BATCH = 5000
 def migrate(old: KafkaSettings, new: KafkaSettings, window: int) -> int:
     """Copy the changelog and the catalogue. Returns the number of records in the new changelog."""
     log, catalogue = cluster.changelog_topic(new), cluster.catalogue_topic(new)
-    sources = cluster.existing_topics(old, [cluster.changelog_topic(old), cluster.catalogue_topic(old)])
+    (old_log,) = cluster.existing_topics(old, [cluster.changelog_topic(old)]).values()
+    (old_catalogue,) = cluster.ensure_topics(old, [cluster.catalogue_topic(old)]).values()  # 0.1.0 had none
     target = cluster.ensure_topics(new, [new.clicks_topic, log, catalogue], window)[log]
-    old_log, old_catalogue = sources.values()
     with cluster.kafka_errors(new):
         with closing(TopicReader(new, target)) as reader:
             if not reader.caught_up:
@@ -46,11 +47,11 @@ def migrate(old: KafkaSettings, new: KafkaSettings, window: int) -> int:
             return send_placed(new, log, _placed(state.scan(0), target))
 
 
-def _placed(records: Iterator[tuple[bytes, bytes]], target: cluster.Topic) -> Iterator[MessagesByPartition]:
-    """A marker does not tell whose it is, so every partition gets it."""
+def _placed(records: Iterator[tuple[bytes, Stored]], target: cluster.Topic) -> Iterator[MessagesByPartition]:
+    """A marker does not tell whose it is, so every partition gets it. Records keep their time, and so their expiry."""
     while batch := list(islice(records, _BATCH)):
         outgoing: MessagesByPartition = defaultdict(list)
-        for (key, record), place in zip(batch, partition_of([key[1:] for key, _ in batch], target.partitions)):
+        for (key, held), place in zip(batch, partition_of([key[1:] for key, _ in batch], target.partitions)):
             for partition in range(target.partitions) if key[:1] == MARKER else [place]:
-                outgoing[target.name, partition].append(Message(key, record))
+                outgoing[target.name, partition].append(Message(key, held.record, timestamp=held.written))
         yield outgoing

@@ -26,6 +26,7 @@ class Message(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Sequence[tuple[str, bytes]] = []
+    timestamp: int = 0  # the present, unless given
 
 
 MessagesByPartition = dict[tuple[str, int], list[Message]]  # by topic and partition
@@ -63,8 +64,8 @@ class FencedProducer:
 
     def _batches(self, messages: list[Message]) -> Iterable[Any]:
         batch, now = self._producer.create_batch(), now_ms()
-        for key, value, headers in messages:
-            while batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
+        for key, value, headers, timestamp in messages:
+            while batch.append(timestamp=timestamp or now, key=key, value=value, headers=headers) is None:
                 yield batch
                 batch = self._producer.create_batch()
         if messages:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from liverecall.events.event import Event
 from liverecall.events.files.descriptions import Descriptions
 from liverecall.model.catalogue import Catalogue
-from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.model.version import Weights
 from liverecall.settings import HOUR
@@ -31,5 +30,5 @@ def train(
         weights = learn_log(learner, batches, total, progress, described=True)
         # A log's last hours are seldom complete. There, the saved histories tell which clicks were taken in.
         checkpoint.save(store, learner, checkpoint.ReadPosition(skip_until=learner.trained_until - 3 * HOUR))
-        publish(store, learner, weights, None, ListSettings())
+        publish(store, learner, weights, None, None)
         return weights

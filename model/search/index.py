@@ -161,8 +161,10 @@ class Index:
         present = np.flatnonzero(np.bincount(groups))
         if not 0 < len(present) <= _FEW_GROUPS:
             return rows[:0]
-        members, each = (rows[groups == group] for group in present), max(_FIRST_CUTS[1] // len(present), 2 * self.cap)
-        return np.concatenate([_by_popularity(some, self.log_popularity)[:each] for some in members])
+        # Items without the attribute are not capped, and may have to fill the rest of a list.
+        each = np.where(present == UNCAPPED, _BLOCK // 2, max(_FIRST_CUTS[1] // len(present), 2 * self.cap))
+        best = [_by_popularity(rows[groups == group], self.log_popularity)[:most] for group, most in zip(present, each)]
+        return _by_popularity(np.concatenate(best), self.log_popularity)
 
     def _block(self, rows: Ints) -> _Block:
         return _Block(rows, self.bias[rows], self.table.vectors.take(rows, axis=0).T)

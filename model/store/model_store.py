@@ -8,8 +8,9 @@ catalogue/, counts/   see segments.py; no rollback touches them
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import msgspec
@@ -84,6 +85,12 @@ class ModelStore:
         weights = self.load_weights(pointer.weights)
         weights.store = pointer.store
         return weights
+
+    def rules(self) -> dict[str, Any]:
+        """The list settings of the last trainer, if there was one."""
+        with suppress(ModelStoreError):
+            return serialisation.read_refresh(self.folder / "refreshes" / self.required_pointer().refresh).rules
+        return {}
 
     def require(self) -> Version:
         return self.load(self.required_pointer())

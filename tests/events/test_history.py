@@ -65,9 +65,10 @@ def test_a_late_click_takes_its_place_and_can_join_two_sessions():
 def test_a_click_older_than_a_full_record_is_remembered_once_unless_it_is_older_than_the_memory():
     events = [click("u", str(n), n * 1000) for n in range(5)]
     late = [click("u", "old", 1), click("u", "old", 1), click("u", "ancient", -200 * DAY)]
+    events.append(click("u", "1", 500, type="purchase"))
     history, outcomes = history_of(events + late, history_max=2)
     assert outcomes[-3:] == [Outcome.LATE, Outcome.TOO_LATE, Outcome.TOO_LATE]
-    assert set(history.summary) == {"0", "1", "old"}
+    assert remembered(history) == {"0": (1, False), "1": (1, True), "old": (1, False)}
 
 
 def remembered(history):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from liverecall.events.attributes import pack
 from liverecall.events.item_update import ItemUpdate
-from liverecall.model.catalogue import FILE, Catalogue, CatalogueChanges, ClickFacts, Statement, stated
+from liverecall.model.catalogue import FILE, OLD_STORE, Catalogue, CatalogueChanges, ClickFacts, Statement, stated
 from liverecall.model.item_filter import BLOCKED, ItemFilter
 from liverecall.model.settings import ListSettings
 from tests.support import says
@@ -70,3 +70,9 @@ def test_rules_take_ids_and_numeric_ranges(rules, listed):
     catalogue = Catalogue(says(**{name: ItemUpdate(price) for name, price in PRICES.items()}))
     groups = ItemFilter(ListSettings(**rules)).groups(list(PRICES), catalogue.find(PRICES))
     assert [name for name, group in zip(PRICES, groups) if group != BLOCKED] == listed.split()
+
+
+def test_two_readings_of_one_old_store_add_up():
+    readings = (ItemUpdate("category=x"), ItemUpdate("category=x", available=False))
+    item = Catalogue(stated(("i", Statement(0, OLD_STORE, 7, update)) for update in readings))["i"]
+    assert (item.attributes, item.available) == ("category=x", False)

@@ -33,7 +33,7 @@ class Replica:
     def write(self, record, whole=()):
         messages, stored = changelog.log({b"uu": record}, whole, self.read, 0)
         self.stored = stored[b"uu"]
-        return [SimpleNamespace(key=key, value=value, timestamp=0) for key, value, _ in messages]
+        return [SimpleNamespace(key=key, value=value, timestamp=0) for key, value, *_ in messages]
 
     def follow(self, log):
         self.stored = changelog.restore(log, self.read).get(b"uu", self.stored)
