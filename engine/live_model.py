@@ -63,6 +63,8 @@ class LiveModel:
             plan, encoder = weights.info.plan, self._encoder(weights)
             if sources.table.filter.has_rules:  # the trainer's plan was tried without them
                 plan = calibrate(_index(sources, version, SearchPlan()), weights.queries)
+        for update in updates:
+            sources.table.add(update.names)  # a large import takes a while
         if not old:
             self._prepare_first(version, sources, encoder, plan)
         with self.lock:

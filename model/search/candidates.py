@@ -1,4 +1,4 @@
-"""Each list's candidates from all sources, with the blend's inputs. Compiled, since this runs per candidate."""
+"""Each list's candidates from all sources, as the blend ranks them. Compiled, since this runs per candidate."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,20 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from liverecall.events.summary import BOUGHT, COUNT_MASK, TIME_SHIFT
+from liverecall.events.summary import COUNT_MASK
 from liverecall.model.search.blend import Feature, Source
-from liverecall.model.search.counts import LASTING, Doubles
+from liverecall.model.search.blend_inputs import (
+    FINE,
+    Counted,
+    Items,
+    describe_attributes,
+    describe_counts,
+    describe_own_past,
+    describe_user,
+    describe_vectors,
+    pairs_of,
+    take_logarithms,
+)
 from liverecall.model.search.neighbours import (
     CONTEXT,
     NEAR_FAST,
@@ -19,9 +30,8 @@ from liverecall.model.search.neighbours import (
     NeighbourRows,
     growth,
 )
-from liverecall.model.search.topk import NOTHING, Seen, TopK, best_interest, insert
+from liverecall.model.search.topk import NOTHING, Seen, TopK, insert
 from liverecall.model.vocabulary import Floats, Ints
-from liverecall.settings import DAY, MINUTE
 
 FROM_TOWER = 100
 _FROM_NEIGHBOURS, _FROM_OWN_PAST, _FROM_POPULARITY = 80, 50, 20
@@ -29,15 +39,12 @@ FROM_OTHERS = _FROM_NEIGHBOURS + _FROM_OWN_PAST + _FROM_POPULARITY
 
 _TOWER, _NEIGHBOURS, _OWN_PAST, _POPULARITY = map(int, Source)
 _F = Feature
-_FEATURES, _LOGARITHMS = len(Feature), int(Feature.COUNT_SCORE)
-_CLICK_COLUMNS = (1, 3, 5, 6, 8, 9, 10, 11)  # of Counts.clicks, in the order of their features
+_FEATURES = len(Feature)
 # A pool's columns: the neighbours' features in their order, the count score, and the merit as part of the own past.
 _PAIR_COUNT, _VISIT_NEXT, _VISIT_FAST, _VISIT_SLOW, _VISIT_COSINE, _VISIT_SUPPORT, _EARLIER_COSINE = range(4, 11)
 _COUNT_SCORE, _OWN_MERIT, _SUMS = 11, 12, 16
 _FADING = 0.6  # the weight of each click of a visit against the next
 _PRIOR_PAIRS = 3.0  # how many an item needs before its neighbours count half
-_FINE = 4096.0  # a share counts from about one in this many
-_ATTRIBUTE_CLICKS = 50
 
 
 class OwnPast(NamedTuple):
@@ -49,30 +56,6 @@ class OwnPast(NamedTuple):
     visits: Ints
     sessions: Ints
     ends: Ints
-
-
-class Items(NamedTuple):
-    """By the table's rows."""
-
-    vectors: Floats
-    tokens: NDArray[np.int32]
-    token_fields: NDArray[np.int32]  # by token
-    log_popularity: Floats
-    bias: Floats
-    popular: Ints  # rows, the most popular first
-    in_weights: int  # the rows before this
-
-
-class Counted(NamedTuple):
-    """By the rows of the counts."""
-
-    to_table: Ints
-    from_table: Ints  # by the table's rows
-    clicks: Doubles
-    click_scales: Doubles  # by column: from a count to a share, and last to a number of clicks
-    first_click: Ints
-    now: int
-    pair_half_life: float
 
 
 class Candidates(NamedTuple):
@@ -147,12 +130,12 @@ def gather(
                 features[end, _F.COUNT_SCORE.value] = sums[place, _COUNT_SCORE]
                 end += 1
         mine, described = rows[start:end], features[start:end]
-        _describe_own_past(chosen[own_places], entries, session, described)
-        _describe_counts(mine, described, counted)
-        _describe_user(described, past, visit, session, _pairs_of(counted, neighbours, past[-1]))
-        _describe_vectors(mine, described, items, queries[user], tower.scores[user, :from_tower], context[:in_visit])
-        _describe_attributes(mine, described, items.tokens, items.token_fields, past, token_shares)
-        _take_logarithms(described)
+        describe_own_past(chosen[own_places], entries, session, described)
+        describe_counts(mine, described, counted)
+        describe_user(described, past, visit, session, pairs_of(counted, neighbours, past[-1]))
+        describe_vectors(mine, described, items, queries[user], tower.scores[user, :from_tower], context[:in_visit])
+        describe_attributes(mine, described, items.tokens, items.token_fields, past, token_shares)
+        take_logarithms(described)
 
         places[pooled[: pool.size[0]]] = places[left_out] = 0
         sums.reshape(-1)[: pool.size[0] * _SUMS] = pooled_sources[: pool.size[0]] = 0
@@ -213,8 +196,8 @@ def _add_neighbours(
     fast, slow = growth(neighbours, item, counted.now, counted.pair_half_life)
     shares = np.empty(WEIGHTS, np.float32)
     for kind in range(WEIGHTS):
-        shares[kind] = _FINE / (neighbours.totals[item, kind] + _PRIOR_PAIRS * (slow if kind % 2 else fast))
-    faded, root = shares * np.float32(_FADING**back), np.float32(np.sqrt(shares[NEAR_SLOW] * _FINE / slow))
+        shares[kind] = FINE / (neighbours.totals[item, kind] + _PRIOR_PAIRS * (slow if kind % 2 else fast))
+    faded, root = shares * np.float32(_FADING**back), np.float32(np.sqrt(shares[NEAR_SLOW] * FINE / slow))
     pairs = slice(neighbours.starts[item], neighbours.starts[item] + neighbours.lengths[item])
     weights, sums = neighbours.weights[pairs], pool.sums
     places = _enter(pool, bias, counted.to_table[neighbours.others[pairs]], len(weights))
@@ -242,7 +225,7 @@ def _choose(pool: _Pool, log_popularity: Floats) -> None:
             + sums[place, _VISIT_SLOW]
             + (sums[place, NEXT_FAST] + sums[place, _VISIT_NEXT]) / 2
         )
-        sums[place, _COUNT_SCORE] = score = near + _FINE / 2 * np.exp(log_popularity[rows[place]]) + 1e-3
+        sums[place, _COUNT_SCORE] = score = near + FINE / 2 * np.exp(log_popularity[rows[place]]) + 1e-3
         if near or sums[place, _EARLIER_COSINE]:
             by_neighbours[place] = score + sums[place, _EARLIER_COSINE] / 100
         by_own[place] = sums[place, _OWN_MERIT] * np.sqrt(score + 1)
@@ -265,109 +248,3 @@ def _mark_best(sources: NDArray[np.int8], merits: Floats, count: int, source: in
         if tied or bins[place] >> 20 > threshold:
             sources[place] |= source
             count -= tied
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _describe_own_past(places: NDArray[np.int32], entries: Ints, session: int, features: Floats) -> None:
-    """`places` are those of the user's clicks among the candidates, or -1."""
-    for entry, place in enumerate(places):
-        if place >= 0:
-            back, age = len(places) - entry, max((entries[-1] >> TIME_SHIFT) - (entries[entry] >> TIME_SHIFT), 0)
-            features[place, _F.OWN_COUNT.value] += 3 * (entries[entry] & COUNT_MASK)
-            features[place, _F.OWN_IN_SESSION.value] += 3 * (entry >= session)
-            features[place, _F.OWN_RECENCY.value] = 180 * DAY / (age + DAY / 8)
-            features[place, _F.OWN_PLACE.value], features[place, _F.IS_LAST.value] = 64 / back, back == 1
-            features[place, _F.IS_BEFORE_LAST.value] += back == 2
-            if entries[entry] & BOUGHT:
-                features[place, _F.BOUGHT.value] = 1
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _describe_counts(rows: NDArray[np.int32], features: Floats, counted: Counted) -> None:
-    clicks, scales, first_click = counted.clicks, counted.click_scales, counted.first_click
-    for place, item in enumerate(counted.from_table[rows]):
-        for feature in range(len(_CLICK_COLUMNS)):
-            features[place, feature] = clicks[item, _CLICK_COLUMNS[feature]] * scales[_CLICK_COLUMNS[feature]] * _FINE
-        features[place, _F.CLICK_COUNT.value] = count = clicks[item, LASTING] * scales[-1]
-        features[place, _F.AGE.value] = max(counted.now - first_click[item], 0) / (10 * MINUTE) if count else 0
-        root = np.float32(1 / np.sqrt(4 * count + 4))
-        features[place, _F.VISIT_COSINE.value] *= root
-        features[place, _F.EARLIER_COSINE.value] *= root
-
-
-@njit(cache=True, nogil=True)
-def _pairs_of(counted: Counted, neighbours: NeighbourRows, row: int) -> float:
-    item = counted.from_table[row]
-    return float(neighbours.totals[item, NEXT_SLOW] / growth(neighbours, item, counted.now, counted.pair_half_life)[1])
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _describe_user(features: Floats, past: Ints, visit: int, session: int, pairs: float) -> None:
-    repeats = len(past) - session - len(set(past[session:]))
-    for place in range(len(features)):
-        features[place, _F.POSITION.value], features[place, _F.PAST_SIZE.value] = 3 * (len(past) - visit - 1), visit
-        features[place, _F.LAST_ITEM_PAIRS.value], features[place, _F.REPEATS.value] = pairs, 3 * repeats
-        features[place, _F.ONE.value] = 1
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _describe_vectors(
-    rows: NDArray[np.int32], features: Floats, items: Items, query: Floats, tower_scores: Floats, visit: Ints
-) -> None:
-    if not len(tower_scores):
-        return
-    vectors, log_popularity, found = items.vectors, items.log_popularity, len(tower_scores)
-    last, mean = vectors[visit[0]], np.zeros(query.shape[1], np.float32)
-    for row in visit:
-        for axis in range(len(mean)):
-            mean[axis] += vectors[row, axis] / np.float32(len(visit))
-    best, twentieth = tower_scores[0], tower_scores[min(19, found - 1)]
-    for place, row in enumerate(rows):
-        popularity = log_popularity[row]
-        affinity = tower_scores[place] - popularity if place < found else best_interest(query, vectors, row)[0]
-        like_last = like_visit = np.float32(0)
-        for axis in range(len(mean)):
-            like_last += vectors[row, axis] * last[axis]
-            like_visit += vectors[row, axis] * mean[axis]
-        features[place, _F.POPULARITY.value], features[place, _F.AFFINITY.value] = popularity / 4 + 2, affinity / 4
-        features[place, _F.TOWER_SCORE.value] = max(affinity + popularity - best, -16) / 4 + 1
-        features[place, _F.TOWER_BEST.value] = (best - twentieth) / 4
-        features[place, _F.IN_WEIGHTS.value] = row < items.in_weights
-        features[place, _F.LIKE_LAST.value] = 2 * like_last / (1 + abs(like_last))
-        features[place, _F.LIKE_VISIT.value] = 2 * like_visit / (1 + abs(like_visit))
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _describe_attributes(
-    rows: NDArray[np.int32],
-    features: Floats,
-    tokens: NDArray[np.int32],
-    fields: NDArray[np.int32],
-    past: Ints,
-    shares: Floats,
-) -> None:
-    recent = tokens[past[-_ATTRIBUTE_CLICKS:]]
-    for token in recent.ravel():
-        shares[token] += 64 / len(recent)
-    for place, row in enumerate(rows):
-        for slot in range(tokens.shape[1]):
-            token = tokens[row, slot]
-            if not token:
-                break
-            features[place, _F.ATTRIBUTE_SHARE.value] += shares[token]
-            for other in range(tokens.shape[1] if shares[token] else 0):
-                if recent[-1, other] == token:
-                    features[place, _F.SAME_FIRST.value + min(fields[token], 3) - 1] = 1
-    shares[recent.ravel()] = 0
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _take_logarithms(features: Floats) -> None:
-    """A float's bits are its base-2 logarithm to within 0.09, which is all that an input needs."""
-    bits, scale = features.view(np.int32), np.float32(1 / 6 / (1 << 23))  # so that COUNT_SCORE is about ln / 4
-    for place in range(len(features)):
-        for feature in range(_LOGARITHMS):
-            features[place, feature] += 1
-    for place in range(len(features)):
-        for feature in range(_LOGARITHMS + 1):
-            features[place, feature] = np.float32(bits[place, feature] - (127 << 23)) * scale

@@ -3,7 +3,8 @@
 import numpy as np
 
 from liverecall.model.item_table import ItemTable
-from liverecall.model.search.candidates import Candidates, Counted, Items, OwnPast, gather
+from liverecall.model.search.blend_inputs import Counted, Items
+from liverecall.model.search.candidates import Candidates, OwnPast, gather
 from liverecall.model.search.counts import LASTING, PUBLISHED_NEIGHBOURS, Counts, CountsUpdate
 from liverecall.model.search.index import Index
 from liverecall.model.search.topk import NOTHING, Seen, TopK

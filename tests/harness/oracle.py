@@ -15,6 +15,8 @@ from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from tests.harness.deployment import Deployment
 
+_TOLERANCE = 0.003
+
 
 def differences(deployment: Deployment) -> list[str]:
     """Users whose record in the changelog, or whose last list, is not as it should be."""
@@ -47,7 +49,7 @@ def differences(deployment: Deployment) -> list[str]:
 
 
 def _alike(one: bytes | None, other: bytes | None) -> bool:
-    """Rounding may swap near ties, and may decide which of two items is the tower's last candidate."""
+    """Rounding may swap near ties, and decide among those for the last places, and for the tower's last candidate."""
     if one == other or not one or not other:
         return one == other
     first, second = (msgspec.json.decode(value, type=Recall) for value in (one, other))
@@ -55,4 +57,6 @@ def _alike(one: bytes | None, other: bytes | None) -> bool:
         return False
     scores = dict(zip(second.item_ids, second.scores))
     shared = [abs(score - scores[item]) for item, score in zip(first.item_ids, first.scores) if item in scores]
-    return len(shared) >= len(scores) - 1 and max(shared, default=0) <= 0.003
+    others = [score for item, score in zip(first.item_ids, first.scores) if item not in scores]
+    untied = sum(abs(score - second.scores[-1]) > _TOLERANCE for score in others)
+    return untied <= 1 and max(shared, default=0) <= _TOLERANCE
