@@ -115,7 +115,8 @@ def test_scripted_steps_equal_an_eager_recompute_however_events_are_batched_and_
         expected[id(event)] = recompute(network, UserSequence.of(histories[user], policy, ""), catalogue)[-1]
         if cut or place == len(plan) - 1:
             result = local.process(batch)
-            for answered, interests in zip(result.answered, result.lists.interests):
+            vectors = result.lists.interests if result.lists else []  # a batch can be all resends
+            for answered, interests in zip(result.answered, vectors, strict=True):
                 np.testing.assert_allclose(interests, expected[id(answered)], atol=2e-4)
             batch = []
 
