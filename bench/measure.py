@@ -90,7 +90,7 @@ class Run:
     def _send_backlog(self, events: list[Event]) -> None:
         target = self._listener.count + len(events)
         self._deployment.send_backlog(events)
-        self._listener.wait(target)
+        self._listener.wait(target, self._processes)
 
     def _cpu(self) -> float:
         return float(sum(sum(process.cpu_times()[:2]) for process in self._processes))

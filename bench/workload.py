@@ -3,7 +3,7 @@
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from operator import itemgetter
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import psutil
 from msgspec import Struct
 
 from liverecall.events import history_store
@@ -106,8 +107,13 @@ class Listener(threading.Thread):
             self.count += len(values)
         self._consumer.close()
 
-    def wait(self, count: int) -> None:
-        wait_for(lambda: self.count >= count, 1800, f"{count} lists", pause=0.005)
+    def wait(self, count: int, apps: Sequence[psutil.Process] = ()) -> None:
+        def arrived() -> bool:
+            if any(app.status() == psutil.STATUS_ZOMBIE for app in apps):
+                raise RuntimeError("the app under test has exited")
+            return self.count >= count
+
+        wait_for(arrived, 1800, f"{count} lists", pause=0.005)
 
 
 def open_loop(

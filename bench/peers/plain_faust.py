@@ -29,4 +29,4 @@ async def recommend(events: Any) -> None:
 
 
 if __name__ == "__main__":
-    faust.Worker(app, loglevel="warning", no_progress=True).execute_from_commandline()
+    faust.Worker(app, loglevel="warning", quiet=True).execute_from_commandline()
