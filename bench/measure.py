@@ -47,19 +47,42 @@ class Run:
                 swapper.swap()
                 time.sleep(0.3)
             self._send_backlog(period)
-        self.figures[f"CPU µs per event, {label}"] = (self._cpu() - cpu) / len(events) * 1e6
         if not swapper:
             self.figures[f"events per second, {label}"] = len(events) / (time.perf_counter() - began)
+        time.sleep(1.2)  # the last checkpoint is part of the cost
+        self.figures[f"CPU µs per event, {label}"] = (self._cpu() - cpu) / len(events) * 1e6
         if self._workers:
             spent = {name: value - before[name] for name, value in self._counters().items()}
             self.figures[f"cache hit %, {label}"] = 100 * spent["hit"] / len(events)
             self.figures |= {f"  wall µs in {stage}, {label}": spent[stage] / len(events) * 1e6 for stage in _STAGES}
 
     def latency(self, label: str, rate: float, seconds: float) -> None:
-        cpu = self._cpu()
-        latencies = open_loop(self._deployment, self._listener, self._next(int(rate * seconds)), rate)[1]
+        events, cpu = self._next(int(rate * seconds)), self._cpu()
+        latencies = open_loop(self._deployment, self._listener, events, rate)[1]
         self.figures[f"CPU µs per event, {label}"] = (self._cpu() - cpu) / len(latencies) * 1e6
         self.figures |= {f"p{p} ms, {label}": float(np.percentile(latencies, p)) * 1e3 for p in (50, 99)}
+
+    def highest_rate(self, p99: float = 0.05, seconds: float = 3) -> None:
+        """By bisection, below the rate on a backlog. Each trial takes in several checkpoints."""
+        good, bad = 0.0, self.figures["events per second, backlog"]
+        for _ in range(5):
+            events = self._next(int((rate := (good + bad) / 2) * seconds))
+            latencies = open_loop(self._deployment, self._listener, events, rate)[1]
+            good, bad = (rate, bad) if np.percentile(latencies, 99) < p99 else (good, rate)
+        self.figures[f"highest rate with p99 under {p99 * 1e3:g} ms"] = good
+
+    def lists(self, count: int) -> dict[tuple[str, int], bytes]:
+        """The lists of a backlog, by their click's user and time."""
+        self._listener.keeping = True
+        self._send_backlog(self._next(count))
+        return {click: arrival.value for click, arrival in self._listener.take().items()}
+
+    def changelog_bytes(self) -> int:
+        """Keys and values, before Kafka's compression."""
+        self._deployment.drain()
+        return sum(
+            len(one.key()) + len(one.value() or b"") for one in self._deployment.read(self._deployment.changelog)
+        )
 
     def swaps(self, swapper: Swapper, rate: float, count: int = 20) -> None:
         """A swap every two seconds. Around it is from the pointer's move until 200 ms after the first new list."""
@@ -104,6 +127,18 @@ class Run:
 
 
 def show(results: Mapping[str, Figures]) -> None:
-    print(f"{'':42}" + "".join(f"{name:>18}" for name in results))
-    for label in dict.fromkeys(label for figures in results.values() for label in figures):
-        print(f"{label:42}" + "".join(f"{f[label]:18,.1f}" if label in f else " " * 18 for f in results.values()))
+    show_runs({name: [figures] for name, figures in results.items()})
+
+
+def show_runs(results: Mapping[str, Sequence[Figures]]) -> None:
+    """Each figure's median, and with several runs its least and greatest."""
+
+    def cell(runs: Sequence[Figures], label: str) -> str:
+        if not (values := sorted(figures[label] for figures in runs if label in figures)):
+            return ""
+        middle, least, most = (f"{v:,.{0 if v >= 100 else 1}f}" for v in (np.median(values), values[0], values[-1]))
+        return f"{middle} ({least}-{most})" if values[1:] else middle
+
+    print(f"{'':42}" + "".join(f"{name:>24}" for name in results))
+    for label in dict.fromkeys(label for runs in results.values() for figures in runs for label in figures):
+        print(f"{label:42}" + "".join(f"{cell(runs, label):>24}" for runs in results.values()))

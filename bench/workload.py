@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import psutil
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from liverecall.events import history_store
 from liverecall.events.event import Event
@@ -42,10 +44,16 @@ class Workload:
         events = [event for event in events if policy.apply(trial[event.user], event) not in UNCHANGED]
         return Workload(events, {user: history for user, history in earlier.items() if history.clicks})
 
-    def seed_changelog(self, deployment: Deployment, users: int = 0) -> None:
+    def records(self, first_format: bool = False) -> dict[str, bytes]:
+        """The earlier histories, if need be as the first release stored them."""
+        if first_format:
+            return {user: msgspec.msgpack.encode((1, *astuple(held)[1:8])) for user, held in self.earlier.items()}
+        return {user: history.encode() for user, history in self.earlier.items()}
+
+    def seed_changelog(self, deployment: Deployment, users: int = 0, first_format: bool = False) -> None:
         """Store the earlier histories, and copies of them under neighbouring ids until there are `users`."""
         deployment.create(deployment.kafka.clicks_topic, deployment.changelog)
-        records = [history.encode() for history in self.earlier.values()]
+        records = list(self.records(first_format).values())
         for done in range(0, max(users, len(records)), max(len(records), 1)):
             names = [f"{user}-{done}" if done else user for user in self.earlier][: users - done if done else None]
             places = partition_of((user.encode() for user in names), deployment.kafka.partitions)
@@ -60,8 +68,7 @@ class Swapper:
 
     def __init__(self, source: Path, folder: Path) -> None:
         self._pointer, self._store, self._swaps = ModelStore(source).required_pointer(), ModelStore(folder), 0
-        for part in ("refreshes", "catalogue"):
-            shutil.copytree(source / part, folder / part)
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns("weights", "checkpoint*"))
         for name in ("w000001", "w000002"):
             shutil.copytree(source / "weights" / self._pointer.weights, folder / "weights" / name)
         self.swap()
@@ -76,36 +83,46 @@ class _Trigger(Struct):
 
 
 class _Received(Struct):
-    user_id: str
     model_version: str
     event: _Trigger
 
 
+class Arrival(NamedTuple):
+    time: float
+    version: str
+    value: bytes
+
+
+_decode = msgspec.json.Decoder(_Received).decode
+
+
 class Listener(threading.Thread):
-    """Counts lists as they come. While `timing`, notes when each came and from which version."""
+    """Counts lists as they come. While `keeping`, it also notes them with their time, to be read afterwards."""
 
     def __init__(self, deployment: Deployment) -> None:
         super().__init__(daemon=True)
-        self._consumer, self._decode = (
-            deployment.consumer(deployment.kafka.recalls_topic),
-            msgspec.json.Decoder(_Received).decode,
-        )
-        self.count, self.timing, self.listening = 0, False, True
-        self.received: dict[tuple[str, int], tuple[float, str]] = {}
+        self._consumer = deployment.consumer(deployment.kafka.recalls_topic, partition_ends=False)
+        self.count, self.keeping, self.listening = 0, False, True
+        self._kept: list[tuple[float, list[Any]]] = []
         self.start()
 
     def run(self) -> None:
         while self.listening:
-            first = self._consumer.poll(0.1)
-            now, messages = (
-                time.perf_counter(),
-                [first, *self._consumer.consume(10_000, 0)] if first is not None else [],
-            )
-            values = [message.value() for message in messages if not message.error()]
-            for received in map(self._decode, values if self.timing else ()):
-                self.received[received.user_id, received.event.timestamp] = (now, received.model_version)
-            self.count += len(values)
+            if (first := self._consumer.poll(0.1)) is not None:
+                now, messages = time.perf_counter(), [first, *self._consumer.consume(10_000, 0)]
+                if self.keeping:
+                    self._kept.append((now, messages))
+                self.count += len(messages)
         self._consumer.close()
+
+    def take(self) -> dict[tuple[str, int], Arrival]:
+        """What was kept, by its click's user and time."""
+        kept, self._kept, self.keeping = self._kept, [], False
+        decoded = ((now, one, _decode(one.value())) for now, messages in kept for one in messages)
+        return {
+            (one.key().decode(), about.event.timestamp): Arrival(now, about.model_version, one.value())
+            for now, one, about in decoded
+        }
 
     def wait(self, count: int, apps: Sequence[psutil.Process] = ()) -> None:
         def arrived() -> bool:
@@ -125,18 +142,18 @@ def open_loop(
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Send on a Poisson schedule, whatever comes back. Each event's due time, latency and model version."""
     messages = [(event.user.encode(), encode_event(event)) for event in events]
-    listener.timing, target, second = True, listener.count + len(events), 0
+    listener.keeping, target, second = True, listener.count + len(events), 0
     due = time.perf_counter() + 0.1 + np.random.default_rng(0).exponential(1 / rate, len(events)).cumsum()
     # A request for each event would leave a broker on the same cores no time. The wait counts as latency.
     sent, linger_ms = 0, LINGER_MS if rate > 1000 else 0
     while sent < len(events):
-        time.sleep(max(due[sent] - time.perf_counter(), linger_ms / 10_000))
+        time.sleep(max(due[sent] - time.perf_counter(), linger_ms / 5000))
         ready = max(int(np.searchsorted(due, time.perf_counter())), sent + 1)
         deployment.send_raw(messages[sent:ready], wait=False, linger_ms=linger_ms)
         sent = ready
         if each_second and int(due[sent - 1] - due[0]) > second:
             each_second(second := second + 1)
     listener.wait(target)
-    listener.timing = False
-    received = [listener.received[event.user, event.click.time] for event in events]
-    return due, np.array([moment for moment, _ in received]) - due, [version for _, version in received]
+    arrivals = listener.take()
+    received = [arrivals[event.user, event.click.time] for event in events]
+    return due, np.array([one.time for one in received]) - due, [one.version for one in received]

@@ -22,7 +22,7 @@ from liverecall.model.search.sources import CountSources
 from liverecall.model.search.topk import Seen, TopK, empty_top
 from liverecall.model.settings import ListSettings
 from liverecall.model.version import Version
-from liverecall.model.vocabulary import Floats, Ints
+from liverecall.model.vocabulary import Floats
 
 _AT_ONCE = 32  # lists whose candidates are scored together, so that they stay in the processor's cache
 
@@ -51,18 +51,19 @@ class Recommender:
         blend, top_n = self.version.weights.blend if self.settings.blend else None, self.settings.top_n
         stepped, seen = perf_counter(), self._seen(requests)
         tower = self.index.search(interests, seen, max(top_n, FROM_TOWER) if blend else top_n)
-        top = TopK._make(part[:, :top_n].copy() for part in tower)
-        searched, sources = perf_counter(), np.full(top.rows.shape, Source.TOWER, np.int8)
-        for lists, found in self._candidates(requests, interests, seen, tower) if blend else ():
-            assert blend
-            ranked, ranked_sources = empty_top(len(lists), top_n), np.zeros((len(lists), top_n), np.int8)
-            rank(ranked, ranked_sources, found, score(found.features, *blend), self.index.table.groups, self.index.cap)
-            (top.rows[lists], top.scores[lists], top.interests[lists]), sources[lists] = ranked, ranked_sources
+        searched, top = perf_counter(), empty_top(len(interests), top_n) if blend else tower
+        sources = np.zeros(top.rows.shape, np.int8)
+        if blend:
+            for first, found in self._candidates(requests, interests, seen, tower):
+                scores = score(found.features, *blend)
+                rank(top, sources, first, found, scores, tower, self.index.table.groups, self.index.cap)
+        else:
+            sources.fill(Source.TOWER)
         seconds = {"tower": stepped - began, "search": searched - stepped, "blend": perf_counter() - searched}
         return Lists(top, sources, tower, interests, seconds)
 
     def candidates(self, requests: Sequence[Request]) -> Iterator[tuple[NDArray[np.int32], Floats]]:
-        """For each list of users who have clicks, what the blend would choose from: rows and their features."""
+        """For each list, what the blend would choose from: rows and their features."""
         interests, seen = self._interests(requests), self._seen(requests)
         for _, found in self._candidates(requests, interests, seen, self.index.search(interests, seen, FROM_TOWER)):
             for start, end in pairwise([0, *found.ends.tolist()]):
@@ -81,11 +82,12 @@ class Recommender:
 
     def recalls(self, top: TopK, events: Sequence[Event | None]) -> list[Recall]:
         """Lists as messages, each the answer to an event."""
-        names, interests = self.index.table.names[top.rows].tolist(), top.interests.tolist()
-        scores, version = top.scores.astype(np.float64).round(3).tolist(), self.version.name
-        for short in np.flatnonzero(top.rows[:, -1] == 0).tolist():
-            length = np.count_nonzero(top.rows[short])
-            del names[short][length:], scores[short][length:], interests[short][length:]
+        names, interests = self.index.table.names.take(top.rows).tolist(), top.interests.tolist()
+        scores, version = (np.rint(np.multiply(top.scores, 1000, dtype=np.float64)) / 1000).tolist(), self.version.name
+        for place, listed in enumerate(names):
+            if not listed[-1]:
+                length = listed.index("")
+                del listed[length:], scores[place][length:], interests[place][length:]
         return [
             Recall(
                 event.user, *lists, version, Trigger(event.click.item, event.click.time, event.partition, event.offset)
@@ -109,24 +111,18 @@ class Recommender:
 
     def _candidates(
         self, requests: Sequence[Request], interests: Floats, seen: Seen, tower: TopK
-    ) -> Iterator[tuple[Ints, Candidates]]:
-        """Some lists at a time. Someone with no clicks has nothing to blend, and gets the popular items."""
-        own = self._own_past(requests)
-        blended = np.flatnonzero(own.ends > own.sessions)
-        for start in range(0, len(blended), _AT_ONCE):
-            lists = blended[start : start + _AT_ONCE]
-            some = (
-                TopK._make(part[lists] for part in tower),
-                interests[lists],
-                Seen(seen.rows, seen.starts[lists], seen.ends[lists]),
-            )
-            past = OwnPast._make([own.rows, own.entries, *(part[lists] for part in own[2:])])
-            yield lists, self.sources.candidates(self.index, *some, past)
+    ) -> Iterator[tuple[int, Candidates]]:
+        """Some lists at a time, with the number of the first."""
+        own, count = self._own_past(requests), len(interests)
+        for first in range(0, count, _AT_ONCE):
+            lists = range(first, min(first + _AT_ONCE, count))
+            yield first, self.sources.candidates(self.index, lists, tower, interests, seen, own)
 
     def _own_past(self, requests: Sequence[Request]) -> OwnPast:
         items: list[str] = []
         entries: list[int] = []
         bounds: list[tuple[int, int, int, int]] = []
+        longest = 0
         for request in requests:
             sequence, start = request.sequence, len(items)
             clicks = sequence.long + sequence.session
@@ -137,7 +133,8 @@ class Recommender:
             entries += entries_of(clicks, self.policy.purchase_types)
             session, ends = len(items) - len(sequence.session), range(len(items) - request.size + 1, len(items) + 1)
             bounds += [(start, visit, session, end) for end in ends]
-        return OwnPast._make([self.index.rows(items), np.array(entries, np.int64), *np.array(bounds).T.copy()])
+            longest = max(longest, len(items) - start)
+        return OwnPast(self.index.rows(items), np.array(entries, np.int64), np.array(bounds), longest)
 
     def _seen(self, requests: Sequence[Request]) -> Seen:
         """What each list leaves out. A request's lists share one run of rows, and differ in where it ends."""

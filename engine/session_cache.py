@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 from msgspec import Struct
+from numba import njit
+from numpy.typing import NDArray
 
 from liverecall.events.summary import Summary
 from liverecall.model.catalogue import Catalogue
@@ -64,7 +66,7 @@ class SessionCache:
         if entry := self._held.pop(user, None):
             self._free.append(entry.slot)
 
-    def claim(self, requests: Sequence[Request], catalogue: Catalogue) -> tuple[Ints, Ints]:
+    def claim(self, requests: Sequence[Request], catalogue: Catalogue) -> tuple[list[int], list[int]]:
         """A slot for each request, and how many of its clicks that slot holds. The caller adds the rest."""
         held, now = self._held, self._written
         # The caller may write all of these clicks before it reads the last session, and so overwrite older ones.
@@ -81,17 +83,16 @@ class SessionCache:
         for request, entry in zip(requests, entries):
             self.drop(request.user)  # one user can have several sessions in a batch
             held[request.user] = entry
-        return np.array(slots), np.array(positions)
+        return slots, positions
 
-    def memory(self, slots: Ints, clicks: int) -> Floats:
-        """[B, clicks, memory_size]; whatever lies past a session's end is another's."""
-        return self._ring.take(self._places[slots, :clicks], axis=0)
+    def read(self, slots: Ints, clicks: int) -> tuple[Floats, Floats]:
+        """The carry, and the memory [B, clicks, memory_size]. Whatever lies past a session's end is another's."""
+        return self.carry.take(slots, 0), self._ring.take(self._places[slots, :clicks], 0)
 
-    def extend(self, slots: Ints, positions: Ints, memory: Floats) -> None:
-        """Add clicks at [B, T] positions."""
-        places = (self._written + np.arange(positions.size).reshape(positions.shape)) % len(self._ring)
-        self._places[slots[:, None], positions], self._ring[places] = places, memory
-        self._written += positions.size
+    def extend(self, slots: Ints, positions: Ints, carry: Floats, memory: Floats) -> None:
+        """Add T clicks to each session, from its position on."""
+        new = np.ascontiguousarray(carry), np.ascontiguousarray(memory)
+        self._written = _extend(self.carry, self._places, self._ring, self._written, slots, positions, *new)
 
     def _spare_slot(self) -> int:
         slot = self._free.pop() if self._free else next(self._unused, None)
@@ -103,3 +104,25 @@ def redescribed(sequence: UserSequence, catalogue: Catalogue, since: int) -> boo
     if since == catalogue.revision:
         return False
     return any(catalogue[click.item].revision > since for click in sequence.long + sequence.session)
+
+
+@njit(cache=True)
+def _extend(
+    carries: Floats,
+    places: NDArray[np.int32],
+    ring: Floats,
+    written: int,
+    slots: Ints,
+    positions: Ints,
+    carry: Floats,
+    memory: Floats,
+) -> int:
+    for session, slot in enumerate(slots):
+        for entry in range(carry.shape[1]):
+            carries[slot, entry] = carry[session, entry]
+        for click in range(memory.shape[1]):
+            places[slot, positions[session] + click] = place = written % len(ring)
+            for entry in range(memory.shape[2]):
+                ring[place, entry] = memory[session, click, entry]
+            written += 1
+    return written

@@ -1,34 +1,39 @@
 """The scripted tower: one step for a click whose session is cached, a rebuild for any other."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from operator import attrgetter
 
 import numpy as np
 import torch
+from msgspec import Struct
+from torch import from_numpy
 
 from liverecall.engine.session_cache import Request, SessionCache
+from liverecall.events.attributes import Attributes
 from liverecall.model import inputs
-from liverecall.model.features import Features, UserSequence
+from liverecall.model.features import Key, UserSequence, keys_of
 from liverecall.model.inputs import Embedded
 from liverecall.model.item_table import ItemTable
 from liverecall.model.network import Network
 from liverecall.model.script import Scripted, serving
 from liverecall.model.towers.base import Step
-from liverecall.model.vocabulary import Floats, Ints
+from liverecall.model.vocabulary import Floats
 
 # How many clicks count as short, and the most sessions times clicks in one call, which bounds the working memory.
 _SESSIONS, _LONG_TERM = (8, 16_384), (32, 65_536)
-_MANY = 192  # with fewer sessions than this, padding costs less than another call
+_MANY = 48  # with fewer sessions than this, padding costs less than another call
+_NO_PARTS = Embedded._make([torch.zeros(0)] * len(Embedded._fields))
 
 
-class _Work(NamedTuple):
-    """Some requests' uncached clicks, looked up."""
+class _Task(Struct, gc=False):
+    """One session's part in a call of the tower."""
 
-    features: Features
-    embedded: Embedded
-    vectors: torch.Tensor  # [distinct clicks, d]
-    profiles: Floats  # [distinct profiles, d]
-    slots: Ints
+    sequence: UserSequence
+    slot: int
+    length: int  # of its long-term part for `begin`; for `advance`, of the session after the call
+    first: int = 0  # the first click whose interests are wanted
+    offset: int = 0  # plus a click's position, its place in the result
 
 
 class SessionEncoder:
@@ -41,7 +46,7 @@ class SessionEncoder:
     def load(self, table: ItemTable) -> None:
         """Take a table's weights, which have this encoder's settings, and drop what the old ones computed."""
         self._tower.load(table.network.tower)
-        self._network, self._features, self._catalogue = table.network, table.features, table.catalogue
+        self._table, self._network = table, table.network
         self.cache.clear()
 
     def interests(self, requests: Sequence[Request]) -> Floats:
@@ -52,62 +57,72 @@ class SessionEncoder:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _run(self, requests: Sequence[Request]) -> Floats:
-        slots, held = self.cache.claim(requests, self._catalogue)
-        left = [
-            UserSequence([], request.sequence.session[clicks:], request.sequence.profile)
-            if clicks
-            else request.sequence
-            for request, clicks in zip(requests, held.tolist())
-        ]
-        features = self._features.extract(left)[0]
-        embedded = self._network.embed(features, slice(None), slice(None))
-        work = _Work(
-            features, embedded, self._network.vectors_of(embedded), embedded.profile_parts.sum(1).numpy(), slots
-        )
-        self._begin(work, misses := np.flatnonzero(held == 0))
-        interests = self._advance(work, held, np.array([request.first for request in requests]))
+        misses, steps, count = [], defaultdict[int, list[_Task]](list), 0
+        for request, slot, held in zip(requests, *self.cache.claim(requests, self._table.catalogue)):
+            sequence, first = request.sequence, request.first
+            if not held:
+                misses.append(_Task(sequence, slot, len(sequence.long)))
+            # A session's new clicks are taken in powers of two, so that no call is padded and there are few calls.
+            while left := len(sequence.session) - held:
+                held += (size := 1 << left.bit_length() - 1)
+                steps[size].append(_Task(sequence, slot, held, first, count - first))
+            count += held - first
         self.misses += len(misses)
-        self.hits += len(interests) - len(misses)
-        return interests
-
-    def _begin(self, work: _Work, sessions: Ints) -> None:
-        features, tensor = work.features, torch.from_numpy
-        for group in _groups(sessions, features.long.lengths[sessions], *_LONG_TERM):
-            profile = tensor(work.profiles[features.context.padded(group, 1)[:, 0]])
-            long, resumed = tensor(features.long.padded(group)), tensor(features.resumed[group])
-            past = inputs.past(work.embedded, work.vectors, long, profile, resumed, self.settings.long_term)
-            self.cache.carry[work.slots[group]] = self._tower.begin(past).numpy()
-
-    def _advance(self, work: _Work, held: Ints, first: Ints) -> Floats:
-        """Step each session from its `held` clicks to its end, and return the interests from click `first` on."""
-        features, cache, lengths = work.features, self.cache, work.features.session.lengths
-        position, counts = held.copy(), held + lengths - first
-        places = np.cumsum(counts) - counts - first  # plus a click's position, its place in the result
-        result = np.empty((int(counts.sum()), self._network.tower.interests, self.settings.width), np.float32)
-        # A session's new clicks are taken in powers of two, so that no call is padded and there are few calls.
-        for size in (1 << power for power in reversed(range(int(lengths.max()).bit_length()))):
-            due = np.flatnonzero(lengths & size)
-            for group in _groups(due, position[due] + size, *_SESSIONS):
-                at, slots = position[group], work.slots[group]
-                clicks, done = at[:, None] + np.arange(size), at - held[group]
-                wanted = clicks >= first[group, None]
-                items = work.vectors.numpy()[features.session.padded(group, size, done)]
-                profiles = work.profiles[features.context.padded(group, size, done)]
-                parts = (items, profiles, cache.carry[slots], cache.memory(slots, at.max()), at, wanted)
-                stepped = self._tower.advance(Step(*map(torch.from_numpy, parts)))
-                cache.carry[slots] = stepped.carry.numpy()
-                cache.extend(slots, clicks, stepped.memory.numpy())
-                result[(places[group, None] + clicks)[wanted]] = stepped.interests.numpy()
-                position[group] += size
+        self.hits += count - len(misses)
+        for tasks in _calls(misses, *_LONG_TERM):
+            self._begin(tasks)
+        calls = [(tasks, size) for size in sorted(steps, reverse=True) for tasks in _calls(steps[size], *_SESSIONS)]
+        if len(calls) == 1:
+            return self._advance(*calls[0])
+        result = np.empty((count, self._network.tower.interests, self.settings.width), np.float32)
+        for tasks, size in calls:
+            places = [t.offset + at for t in tasks for at in range(max(t.length - size, t.first), t.length)]
+            result[places] = self._advance(tasks, size)
         return result
 
+    def _begin(self, tasks: list[_Task]) -> None:
+        keys: list[Key] = [""]
+        long = np.zeros((len(tasks), max(1, *map(_length, tasks))), np.int64)
+        for row, task in enumerate(tasks):
+            if task.length:
+                long[row, : task.length] = np.arange(len(keys), len(keys) + task.length)
+                keys += keys_of(reversed(task.sequence.long))
+        embedded, network = _NO_PARTS, self._network
+        if network.tower.reads_parts:
+            rows, tokens = map(from_numpy, self._table.features.look_up(keys))
+            embedded = inputs.embed(network.tables, rows, tokens.long(), rows[:0, None])
+        profiles = self._profiles([(task.sequence.profile, task.sequence.session[0].profile) for task in tasks])
+        resumed = np.array([task.sequence.resumed for task in tasks], np.float32)
+        vectors, clicks, profile, flags = map(from_numpy, (self._table.click_vectors(keys), long, profiles, resumed))
+        past = inputs.past(embedded, vectors, clicks, profile, flags, self.settings.long_term)
+        self.cache.carry[[task.slot for task in tasks]] = self._tower.begin(past).numpy()
 
-def _groups(members: Ints, lengths: Ints, short: int, cells: int) -> list[Ints]:
+    def _advance(self, tasks: list[_Task], size: int) -> Floats:
+        """Step each session by `size` clicks, and return the wanted interests."""
+        new = [(t.sequence.profile, click) for t in tasks for click in t.sequence.session[t.length - size : t.length]]
+        items = self._table.click_vectors(keys_of([click for _, click in new]))
+        profiles = self._profiles([(stored, click.profile) for stored, click in new])
+        slots, at = np.array([task.slot for task in tasks]), np.array([task.length - size for task in tasks])
+        wanted = np.array([[click >= t.first for click in range(t.length - size, t.length)] for t in tasks])
+        shape, cached = (len(tasks), size, -1), self.cache.read(slots, max(map(_length, tasks)) - size)
+        step = Step._make(map(from_numpy, (items.reshape(shape), profiles.reshape(shape), *cached, at, wanted)))
+        interests, carry, memory = self._tower.advance(step)
+        self.cache.extend(slots, at, carry.numpy(), memory.numpy())
+        return interests.numpy()
+
+    def _profiles(self, profiles: list[tuple[Attributes, Attributes]]) -> Floats:
+        return self._network.profile_vectors(self._table.features.profile_tokens(profiles))
+
+
+_length = attrgetter("length")
+
+
+def _calls(tasks: list[_Task], short: int, cells: int) -> list[list[_Task]]:
     """Split into calls: the short apart from the long where there are many, and none over `cells`."""
-    if len(members) <= _MANY and len(members) * lengths.max(initial=0) <= cells:
-        return [members] if len(members) else []
-    groups = []
-    for chosen in (lengths <= short, lengths > short):
-        part, size = members[chosen], max(cells // int(lengths[chosen].max(initial=1)), 1)
-        groups += [part[start : start + size] for start in range(0, len(part), size)]
-    return groups
+    if len(tasks) <= _MANY:
+        return [tasks] if tasks else []
+    calls = []
+    for part in ([task for task in tasks if task.length <= short], [task for task in tasks if task.length > short]):
+        size = max(cells // max([1, *map(_length, part)]), 1)
+        calls += [part[start : start + size] for start in range(0, len(part), size)]
+    return calls

@@ -1,10 +1,10 @@
 """Clicks as numbers. Serving, training and `inspect` all come through here."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 from msgspec import Struct
@@ -81,12 +81,8 @@ class FeatureExtractor:
         profiles: dict[tuple[str, str], int] = defaultdict(count(1).__next__, {("", ""): 0})
 
         def indices(lists: list[list[Click]]) -> Ragged:
-            found = [
-                index[(click.item, click.attributes, click.type) if click.attributes or click.type else click.item]
-                for clicks in lists
-                for click in clicks
-            ]
-            return Ragged(np.array(found, np.int32), np.fromiter(map(len, lists), np.int64))
+            found = map(index.__getitem__, keys_of(chain.from_iterable(lists)))
+            return Ragged(np.fromiter(found, np.int32), np.fromiter(map(len, lists), np.int64))
 
         long = indices([sequence.long[::-1] for sequence in sequences])
         session = indices([sequence.session for sequence in sequences])
@@ -94,13 +90,17 @@ class FeatureExtractor:
         keys = list(index)
         features = Features(
             *self.look_up(keys),
-            _trimmed(np.array([self._tokens(USER, overlay(*pair), "") for pair in profiles])),
+            _trimmed(self.profile_tokens(profiles)),
             long,
             session,
             Ragged(np.array(context, np.int32), session.lengths),
             np.array([sequence.resumed for sequence in sequences]),
         )
         return features, keys
+
+    def profile_tokens(self, profiles: Iterable[tuple[Attributes, Attributes]]) -> NDArray[np.int32]:
+        """Of stored profiles, each with the one that a click carried."""
+        return np.array([self._tokens(USER, overlay(stored, carried), "") for stored, carried in profiles])
 
     def look_up(self, keys: Sequence[Key]) -> tuple[Ints, NDArray[np.int32]]:
         """Each click's item row and tokens. An item that the weights do not know still has its attributes."""
@@ -117,6 +117,10 @@ class FeatureExtractor:
 def _tokens(vocabularies: Vocabularies, kind: str, attributes: Attributes, event_type: str) -> NDArray[np.int32]:
     found = vocabularies.find_tokens(TYPE, event_type) + vocabularies.find_tokens(kind, attributes)
     return np.array(padded_tokens(found), np.int32)
+
+
+def keys_of(clicks: Iterable[Click]) -> list[Key]:
+    return [(one.item, one.attributes, one.type) if one.attributes or one.type else one.item for one in clicks]
 
 
 def item_of(key: Key) -> str:

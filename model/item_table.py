@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from liverecall.model.catalogue import Catalogue
-from liverecall.model.features import FeatureExtractor
+from liverecall.model.features import FeatureExtractor, Key
 from liverecall.model.item_filter import BLOCKED, ItemFilter
 from liverecall.model.network import Network
 from liverecall.model.vocabulary import ITEM, Floats, Ints, grown, padded_tokens
+
+_MOST_COMPUTED = 50_000  # vectors that are kept for clicks which carry attributes or a type
 
 
 class ItemTable:
@@ -20,6 +22,7 @@ class ItemTable:
         self._known, self._newer = vocabularies.items, dict[str, int]()
         self.in_weights = len(self._known)
         self._revision = catalogue.revision  # that the vectors stand at
+        self._computed, self._computed_at = dict[Key, Floats](), catalogue.revision
         names, items = self._known.names, catalogue.find(self._known.names)
 
         self.names = np.array(names, dtype=object)
@@ -36,10 +39,19 @@ class ItemTable:
 
     def rows(self, items: Iterable[str]) -> Ints:
         """0 for an item that has none."""
-        rows = self._known.find(names := list(items))
-        if self._newer and len(unknown := np.flatnonzero(rows == 0)):
-            rows[unknown] = [self._newer.get(names[place], 0) for place in unknown.tolist()]
-        return rows
+        return np.array(self._find(items), np.int64)
+
+    def click_vectors(self, keys: Sequence[Key]) -> Floats:
+        """What a tower reads for each click: its item's vector, unless it carried more or the item has no row."""
+        rows = self._find(keys)
+        vectors = self.vectors.take(rows, 0)
+        if others := {place: key for place, key in enumerate(keys) if key and not rows[place]}:
+            if self._computed_at != self.catalogue.revision or len(self._computed) > _MOST_COMPUTED:
+                self._computed, self._computed_at = {}, self.catalogue.revision
+            if new := [key for key in dict.fromkeys(others.values()) if key not in self._computed]:
+                self._computed.update(zip(new, self._compute(new)))
+            vectors[list(others)] = [self._computed[key] for key in others.values()]
+        return vectors
 
     def add(self, items: Sequence[str]) -> Ints:
         """The items' rows, new ones where they had none. Rows that exist are left alone, so searches may go on."""
@@ -76,6 +88,13 @@ class ItemTable:
         allowed: np.ndarray = (self.groups[rows] != BLOCKED) & (self.confirmed[rows] | (not confirmed_only))
         return allowed
 
+    def _find(self, keys: Iterable[Key]) -> list[int]:
+        known, newer = self._known.rows.get, self._newer.get
+        return [known(key) or newer(key, 0) for key in keys]  # type: ignore[arg-type]
+
+    def _compute(self, keys: Sequence[Key]) -> Floats:
+        return self.network.item_vectors(*self.features.look_up(keys)).numpy()
+
     def _set_status(self, rows: Ints) -> None:
         items = self.catalogue.find(names := self.names[rows].tolist())
         self.groups[rows] = self.filter.groups(names, items)
@@ -87,4 +106,4 @@ class ItemTable:
             self.item_tokens[row] = padded_tokens(self.network.vocabularies.find_tokens(ITEM, attributes))
 
     def _set_vectors(self, rows: Ints) -> None:
-        self.vectors[rows] = self.network.item_vectors(*self.features.look_up(self.names[rows].tolist())).numpy()
+        self.vectors[rows] = self._compute(self.names[rows].tolist())

@@ -15,7 +15,7 @@ from liverecall.model.inputs import Embedded, Tables
 from liverecall.model.settings import TowerSettings
 from liverecall.model.towers import TOWERS
 from liverecall.model.towers.base import Step, Tower
-from liverecall.model.vocabulary import Ints, Vocabularies
+from liverecall.model.vocabulary import Floats, Ints, Vocabularies
 
 
 @dataclass
@@ -51,6 +51,11 @@ class Network:
             used = self.tensor(tokens[:, tokens.any(axis=0)]).contiguous()
             sums = embedding_bag(used, self.token_table, mode="sum").add_(sums)
         return inputs.item_vectors(sums, self.tower.normalised)
+
+    def profile_vectors(self, tokens: NDArray[np.int32]) -> Floats:
+        """Without gradients, and on the CPU."""
+        vectors: Floats = np.add.reduce(self.token_table.numpy().take(tokens.T, 0))
+        return vectors
 
     def vectors_of(self, embedded: Embedded) -> Tensor:
         return inputs.item_vectors(embedded.parts.sum(1), self.tower.normalised)

@@ -17,7 +17,7 @@ from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 
 from liverecall.errors import BrokerError
-from liverecall.stream.worker import MAX_BATCH, Worker
+from liverecall.stream.worker import Worker
 from liverecall.topics.cluster import connection, forward_topic
 from liverecall.topics.producer import with_timeout
 
@@ -32,9 +32,6 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
-            max_poll_records=MAX_BATCH,
-            max_partition_fetch_bytes=512 << 10,
-            fetch_max_wait_ms=100,  # a partition that is resumed waits for the fetch in flight
             session_timeout_ms=setup.worker.session_timeout,
             heartbeat_interval_ms=min(setup.worker.session_timeout // 4, 1000),
             metadata_max_age_ms=10_000,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -10,19 +11,25 @@ from liverecall.events.times import now_ms
 from liverecall.topics import changelog
 from liverecall.topics.changelog import Stored
 from liverecall.topics.cluster import Topic, forward_topic
+from liverecall.topics.fetcher import Fetcher
 from liverecall.topics.local_store import LocalStore
-from liverecall.topics.producer import CLAIM, FencedProducer, Message
+from liverecall.topics.producer import CLAIM, FencedProducer, Message, MessagesByPartition, ProducerId
 from liverecall.topics.reader import ConsumerRecord, Offsets
 from liverecall.topics.settings import KafkaSettings
+
+
+class Clients(NamedTuple):
+    consumer: AIOKafkaConsumer  # for the group and for offsets; its own fetching stays paused
+    fetcher: Fetcher
+    producer: FencedProducer
 
 
 class Partition:
     """A standby only follows. An owner claims, follows up to its own claim, and then serves."""
 
-    def __init__(
-        self, number: int, consumer: AIOKafkaConsumer, state: LocalStore, settings: KafkaSettings, log: Topic
-    ) -> None:
-        self.number, self._consumer, self._state, self._settings = number, consumer, state, settings
+    def __init__(self, number: int, clients: Clients, state: LocalStore, settings: KafkaSettings, log: Topic) -> None:
+        self.number, self._state = number, state
+        self._consumer, self._fetcher, self._producer = clients
         self._log, self._log_id = TopicPartition(log.name, number), log.id
         self._clicks = TopicPartition(settings.clicks_topic, number)
         self.sources = [self._clicks, TopicPartition(forward_topic(settings), number)]
@@ -31,7 +38,7 @@ class Partition:
         self.erased: set[bytes] = set()  # those of them whose earlier values were forgotten
         self._logged: dict[bytes, Stored] = {}
         self._applied: dict[TopicPartition, int] = {}  # what `done` becomes once those are saved
-        self.producer: FencedProducer | None = None
+        self.producer_id: ProducerId | None = None
         self.claimed_at = 0.0
         self.serving = False
         self._position = self._claim = 0  # in the changelog
@@ -50,14 +57,12 @@ class Partition:
         if not first <= self._position <= end:
             self._state.drop(self.number)
             self._position = first
-        consumer.seek(self._log, self._position)
-        consumer.resume(self._log)
+        self._fetcher.seek(self._log, self._position)
 
     async def claim(self, window: int) -> None:
-        await self.release()
-        self.producer = FencedProducer(self._settings, self.number)
-        await self.producer.open()
-        self._claim = await self.producer.send({self._log: [Message(CLAIM, b"")]})
+        self.release()
+        self.producer_id = await self._producer.new_id(self.number)
+        self._claim = await self._producer.send(self.producer_id, {self._log: [Message(CLAIM, b"")]})
         self.claimed_at = time.monotonic()
         await self.follow()
         for source in self.sources:
@@ -70,11 +75,10 @@ class Partition:
         self._state.write(self.number, changelog.restore(records, self._stored), self._offsets())
 
     def serve_if_restored(self) -> None:
-        if self.producer and not self.serving and not self.to_restore:
-            self._consumer.pause(self._log)
+        if self.producer_id and not self.serving and not self.to_restore:
+            self._fetcher.stop([self._log])
             for source, offset in self.done.items():
-                self._consumer.seek(source, offset)
-            self._consumer.resume(*self.sources)
+                self._fetcher.seek(source, offset)
             self.serving = True
 
     def hold(self, writes: Writes, offsets: dict[TopicPartition, int]) -> None:
@@ -83,13 +87,15 @@ class Partition:
             self.unsaved |= writes
             self._applied |= offsets
 
-    async def log(self) -> None:
-        assert self.producer
+    def to_log(self) -> MessagesByPartition:
         messages, self._logged = changelog.log(self.unsaved, self.erased, self._stored, now_ms())
-        self._position = await self.producer.send({self._log: messages})
+        return {self._log: messages}
+
+    def logged(self, offset: int) -> None:
+        self._position = offset
 
     def store(self) -> None:
-        """Write what `log` has had acknowledged."""
+        """Write what the changelog has acknowledged."""
         self._state.write(self.number, self._logged, self._offsets())
         self.unsaved, self.erased, self._logged = {}, set(), {}
 
@@ -97,15 +103,12 @@ class Partition:
         self.done |= self._applied
 
     def lag(self) -> int:
-        return sum(max((self._consumer.highwater(source) or 0) - done, 0) for source, done in self.done.items())
+        return sum(max(self._fetcher.ends.get(source, 0) - done, 0) for source, done in self.done.items())
 
-    async def release(self) -> None:
-        if self.serving:
-            self._consumer.pause(*self.sources)
-        producer, self.producer, self.serving = self.producer, None, False
+    def release(self) -> None:
+        self._fetcher.stop(self.sources)
+        self.producer_id, self.serving = None, False
         self.unsaved, self.erased, self._logged, self._applied = {}, set(), {}, {}
-        if producer:
-            await producer.close()
 
     def _stored(self, keys: list[bytes]) -> list[Stored]:
         return self._state.stored(self.number, keys)

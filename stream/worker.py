@@ -4,10 +4,8 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError, ProducerFenced, TopicAuthorizationFailedError
@@ -22,12 +20,14 @@ from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.stream.loader import Loader
 from liverecall.stream.metrics import WorkerMetrics
-from liverecall.stream.partition import Partition
+from liverecall.stream.partition import Clients, Partition
 from liverecall.stream.router import RoutedBatch, Router
 from liverecall.stream.settings import WorkerSettings
 from liverecall.stream.shared_topics import WRITING_PARTITION, SharedTopicWriter
 from liverecall.topics import cluster
+from liverecall.topics.fetcher import Fetcher
 from liverecall.topics.local_store import LocalStore
+from liverecall.topics.producer import FencedProducer, MessagesByPartition
 from liverecall.topics.reader import ConsumerRecord
 from liverecall.topics.settings import KafkaSettings
 
@@ -64,7 +64,8 @@ class Worker:
         self._engine = Engine(setup.history, setup.engine, setup.lists)
         store = ModelStore(setup.models)
         self._loader = Loader(store, self._state, self._engine.model, kafka, self.topics, metrics)
-        self._shared = SharedTopicWriter(kafka, self._engine.model)
+        self._producer = FencedProducer(kafka)
+        self._shared = SharedTopicWriter(kafka, self._engine.model, self._producer)
         self._recommender: Recommender | None = None  # the last that was reported
         self._lock = asyncio.Lock()  # a batch and a revocation exclude each other
         self._assignment: set[TopicPartition] | None = None  # a new one, until the loop has taken it up
@@ -73,20 +74,20 @@ class Worker:
         self._generation = 0
         self._committed: dict[TopicPartition, int] = {}
         self._consumer: AIOKafkaConsumer = None
+        self._fetcher: Fetcher | None = None
         self._failure: Exception | None = None
         self.stopping = False
 
     async def run(self, consumer: AIOKafkaConsumer) -> None:
         """Serve until `stopping` is set. Any unexpected error ends this, and with it the process."""
         self._consumer, next_checkpoint = consumer, 0.0
+        self._fetcher = fetcher = Fetcher(consumer)
+        self._clients = Clients(consumer, fetcher, self._producer)
         self._loader.start()
+        await self._producer.open()
         while not self.stopping:
             generation = self._generation
-            try:
-                async with asyncio.timeout(1):  # during a rebalance, getmany ignores its own
-                    fetched = await consumer.getmany(timeout_ms=100, max_records=MAX_BATCH)
-            except TimeoutError:
-                continue
+            fetched = await fetcher.poll(MAX_BATCH)
             async with self._lock:
                 self._metrics.heartbeat()
                 self._report_version()
@@ -112,7 +113,8 @@ class Worker:
                 await self._commit()
             except Exception as error:  # the consumer, which calls this, would log it and carry on
                 self._failure, self.stopping = error, True
-            await asyncio.gather(*(partition.release() for partition in self._owned))
+            if self._fetcher:
+                self._fetcher.stop()
             self._partitions, self._owned, self._committed, self._assignment = {}, [], {}, None
             self._generation += 1
             self._metrics.ready = False
@@ -141,6 +143,7 @@ class Worker:
         computed = time.perf_counter()
         self._router.add_lists(batch, result)
         # 2. Lists, rejects and forwards go first: until the changelog has an event, a crash repeats them.
+        self._clients.fetcher.prefetch()
         await self._send(batch)
         latency = (now_ms() - min(records[0].timestamp for records in fetched.values())) / 1000
         writes: dict[int, history_store.Writes] = defaultdict(dict)
@@ -161,8 +164,7 @@ class Worker:
         return [self._partitions[partitions[key]].unsaved.get(key, record) for key, record in zip(keys, stored)]
 
     async def _send(self, batch: RoutedBatch) -> None:
-        senders = {number: self._partitions[number].producer for number in batch.outgoing}
-        await self._unless_fenced({n: producer.send(batch.outgoing[n]) for n, producer in senders.items() if producer})
+        await self._unless_fenced({self._partitions[number]: mine for number, mine in batch.outgoing.items()})
 
     async def _save(self, partitions: list[Partition]) -> None:
         """Each step is a method, so that tests can inject a fault between any two."""
@@ -174,7 +176,9 @@ class Worker:
             self._metrics.spent({"write": time.perf_counter() - began})
 
     async def _log(self, partitions: list[Partition]) -> None:
-        await self._unless_fenced({part.number: part.log() for part in partitions if part.unsaved})
+        logged = await self._unless_fenced({part: part.to_log() for part in partitions if part.unsaved})
+        for partition, offset in logged.items():
+            partition.logged(offset)
 
     def _store(self, partitions: list[Partition]) -> None:
         for partition in partitions:
@@ -185,16 +189,22 @@ class Worker:
         for partition in partitions:
             partition.advance()
 
-    async def _unless_fenced(self, sends: dict[int, Coroutine[Any, Any, object]]) -> None:
-        """Await the partitions' sends. One that a newer owner has claimed is given up; the others go on."""
-        for number, outcome in zip(sends, await asyncio.gather(*sends.values(), return_exceptions=True)):
-            if isinstance(outcome, ProducerFenced):
-                log.warning("Partition %d has a newer owner, so this worker's writes to it were refused", number)
-                self._metrics.fenced.inc()
-                await self._partitions[number].release()
-                self._engine.uncache()
-            elif isinstance(outcome, BaseException):
-                raise outcome
+    async def _unless_fenced(self, outgoing: dict[Partition, MessagesByPartition]) -> dict[Partition, int]:
+        """Returns each sender's last offset. One that a newer owner has claimed is given up; the others go on."""
+        senders, sent = {part.producer_id: part for part in outgoing if part.producer_id}, {}
+        offsets = await self._producer.send_all({producer_id: outgoing[part] for producer_id, part in senders.items()})
+        for producer_id, offset in offsets.items():
+            if offset is None:
+                self._give_up(senders[producer_id])
+            else:
+                sent[senders[producer_id]] = offset
+        return sent
+
+    def _give_up(self, partition: Partition) -> None:
+        log.warning("Partition %d has a newer owner, so this worker's writes to it were refused", partition.number)
+        self._metrics.fenced.inc()
+        partition.release()
+        self._engine.uncache()
 
     def _report_version(self) -> None:
         if self._loader.failure:
@@ -213,7 +223,7 @@ class Worker:
         self._check_partitions()
         kafka, changelog = self.setup.kafka, self.topics[self.changelog]
         numbers = {source.partition for source in assignment if source.topic == self.changelog}
-        self._partitions = {n: Partition(n, self._consumer, self._state, kafka, changelog) for n in numbers}
+        self._partitions = {n: Partition(n, self._clients, self._state, kafka, changelog) for n in numbers}
         self._owned = [part for part in self._partitions.values() if part.sources[0] in assignment]
         self._state.keep_only(numbers)
         self._engine.uncache()
@@ -229,13 +239,14 @@ class Worker:
         try:
             await partition.claim(self.setup.history.window)
         except ProducerFenced:  # claimed by another in the meantime; the next commit shows whose it is
-            await partition.release()
+            partition.release()
 
     async def _checkpoint(self) -> None:
+        self._clients.fetcher.check_membership()
         self._check_partitions()
         await self._save(self._owned)
         old = time.monotonic() - _RECLAIM_EVERY
-        unclaimed = [part for part in self._owned if not part.producer or (part.serving and part.claimed_at < old)]
+        unclaimed = [part for part in self._owned if not part.producer_id or (part.serving and part.claimed_at < old)]
         # A commit only succeeds for a member of the group, so a deposed worker does not claim its way back.
         if await self._commit(always=bool(unclaimed)):
             await self._claim(unclaimed)
@@ -250,8 +261,11 @@ class Worker:
 
     async def _write_shared_topics(self) -> None:
         partition, items = self._partitions.get(WRITING_PARTITION), self._loader.items
-        if partition and partition.producer and items:
-            await self._unless_fenced({partition.number: self._shared.write(partition.producer, items)})
+        if partition and partition.producer_id and items:
+            try:
+                await self._shared.write(partition.producer_id, items)
+            except ProducerFenced:
+                self._give_up(partition)
 
     async def _commit(self, always: bool = False) -> bool:
         offsets = {source: offset for part in self._owned for source, offset in part.done.items()}

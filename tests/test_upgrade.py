@@ -1,10 +1,5 @@
 """A deployment that the first release made and ran, carried on by this one. The old code comes from git's history."""
 
-import io
-import os
-import subprocess
-import sys
-import tarfile
 from functools import partial
 from itertools import count
 
@@ -13,30 +8,18 @@ import pytest
 from liverecall.model.store.model_store import ModelStore
 from liverecall.topics.cluster import catalogue_topic
 from tests.harness.deployment import wait_for
+from tests.harness.release import become, unpack
 from tests.stream.test_worker import alter, listed
 from tests.support import ITEMS, click, shoppers, succeeds
-from tests.test_docs import ROOT
 from tests.trainer.test_schedule import later
 from tests.trainer.test_service import QUICK
 
-RELEASE = "6502932"
 RULES = ("--deny=category=adult", "--top-n=1000")
 
 
 @pytest.fixture
 def released(tmp_path):
-    """The environment in which `python -m liverecall` is that release."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(source := tmp_path / "source", filter="data")
-    package = (source / "package").rename(source / "liverecall")
-    for folder in ("events", "model", "stream", "trainer", "replay", "cli"):
-        (source / folder).rename(package / folder)
-    return os.environ | {"PYTHONPATH": str(source)}
-
-
-def become(environment):
-    os.execve(sys.executable, [sys.executable, "-m", "liverecall", *sys.argv[1:]], environment)
+    return unpack(tmp_path / "source")
 
 
 def test_state_changelog_store_and_checkpoint_carry_on_with_nothing_lost(deployment, released, files, tmp_path):

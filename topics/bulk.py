@@ -32,12 +32,13 @@ def send_all(settings: KafkaSettings, name: str, batches: Batches) -> int:
 
 
 def send_placed(settings: KafkaSettings, name: str, batches: Iterable[MessagesByPartition]) -> int:
-    count, producer = 0, FencedProducer(settings, None, _BATCH_BYTES)
+    count, producer = 0, FencedProducer(settings, _BATCH_BYTES)
     with asyncio.Runner() as loop:  # it runs only while sending, since `batches` may sleep
         try:
             loop.run(producer.open())
+            own = loop.run(producer.new_id(None))
             for outgoing in batches:
-                loop.run(asyncio.wait_for(producer.send(outgoing), _PATIENCE))
+                loop.run(asyncio.wait_for(producer.send(own, outgoing), _PATIENCE))
                 count += sum(map(len, outgoing.values()))
         except (KafkaError, TimeoutError) as error:
             cause = f"Kafka stopped taking records for {name} after {count:,} ({error!r})"

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MAX_RECORD_BYTES = 4 << 20  # above the largest user record that the limits on events allow
 BATCH_BYTES = 900_000  # of what a worker sends at once; under a topic's default limit
 TOMBSTONE_LIFE = DAY
+RETRY_BACKOFF = 0.1  # seconds
 _AT_LEAST = ("max.message.bytes", "delete.retention.ms")
 _LOGIN_ERRORS = (SaslAuthenticationFailedError, UnsupportedSaslMechanismError)
 

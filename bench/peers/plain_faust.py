@@ -4,7 +4,7 @@ from typing import Any
 
 import faust
 
-from bench.peers.per_event import CONFIG, Recommender
+from bench.peers.scoring import CONFIG, Scorer
 
 app = faust.App(
     CONFIG["app_id"],
@@ -13,19 +13,21 @@ app = faust.App(
     datadir=CONFIG["state"],
     topic_partitions=CONFIG["partitions"],
     key_serializer="raw",
+    value_serializer="raw",
     web_enabled=False,
 )
 clicks, recalls = app.topic(CONFIG["clicks_topic"]), app.topic(CONFIG["recalls_topic"])
-users = app.Table("users", options={"driver": "rocksdict"})
-recommender = Recommender()
+users = app.Table("users", value_type=bytes, options={"driver": "rocksdict"})
+scorer = Scorer()
 
 
 @app.agent(clicks)
 async def recommend(events: Any) -> None:
-    async for event in events:
-        user = event["user_id"]
-        users[user], recall = recommender.click(users.get(user), event)
-        await recalls.send(key=user.encode(), value=recall)
+    async for event in events.events():
+        user, message = event.key.decode(), event.message
+        users[user] = scorer.click(users.get(user), event.value, 1 << 60, message.partition, message.offset)
+        for key, recall in scorer.lists():
+            await recalls.send(key=key, value=recall)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from liverecall.model.search.neighbours import (
     NeighbourRows,
     growth,
 )
-from liverecall.model.search.topk import best_interest
+from liverecall.model.search.topk import best_interest, unsigned
 from liverecall.model.vocabulary import Floats, Ints
 from liverecall.settings import DAY, MINUTE
 
@@ -22,6 +22,8 @@ FINE = 4096.0  # a share counts from about one in this many
 _F, _LOGARITHMS = Feature, int(Feature.COUNT_SCORE)
 _CLICK_COLUMNS = (1, 3, 5, 6, 8, 9, 10, 11)  # of Counts.clicks, in the order of their features
 _ATTRIBUTE_CLICKS = 50
+_COLUMNS = np.tile(np.arange(len(Feature)), 32)  # of many candidates in a row, which makes a loop that vectorises
+_ADDED, _IS_LOGARITHM = (_COLUMNS < _LOGARITHMS).astype(np.float32), (_COLUMNS <= _LOGARITHMS).astype(np.int32)
 
 
 class Items(NamedTuple):
@@ -30,6 +32,7 @@ class Items(NamedTuple):
     vectors: Floats
     tokens: NDArray[np.int32]
     token_fields: NDArray[np.int32]  # by token
+    popularity: Floats
     log_popularity: Floats
     bias: Floats
     popular: Ints  # rows, the most popular first
@@ -66,7 +69,8 @@ def describe_own_past(places: NDArray[np.int32], entries: Ints, session: int, fe
 @njit(cache=True, nogil=True, fastmath=True)
 def describe_counts(rows: NDArray[np.int32], features: Floats, counted: Counted) -> None:
     clicks, scales, first_click = counted.clicks, counted.click_scales, counted.first_click
-    for place, item in enumerate(counted.from_table[rows]):
+    for place in range(len(rows)):
+        item = unsigned(counted.from_table[unsigned(rows[place])])
         for feature in range(len(_CLICK_COLUMNS)):
             features[place, feature] = clicks[item, _CLICK_COLUMNS[feature]] * scales[_CLICK_COLUMNS[feature]] * FINE
         features[place, _F.CLICK_COUNT.value] = count = clicks[item, LASTING] * scales[-1]
@@ -127,28 +131,39 @@ def describe_attributes(
     past: Ints,
     shares: Floats,
 ) -> None:
-    recent = tokens[past[-_ATTRIBUTE_CLICKS:]]
-    for token in recent.ravel():
-        shares[token] += 64 / len(recent)
-    for place, row in enumerate(rows):
+    recent, last = past[-_ATTRIBUTE_CLICKS:], tokens[past[-1]]
+    for row in recent:
+        for slot in range(_count(tokens, row)):
+            shares[tokens[row, slot]] += 64 / len(recent)
+    known = _count(tokens, past[-1])
+    for place in range(len(rows)):
         for slot in range(tokens.shape[1]):
-            token = tokens[row, slot]
-            if not token:
+            token = tokens[unsigned(rows[place]), slot]
+            if token == 0:
                 break
-            features[place, _F.ATTRIBUTE_SHARE.value] += shares[token]
-            for other in range(tokens.shape[1] if shares[token] else 0):
-                if recent[-1, other] == token:
+            features[place, _F.ATTRIBUTE_SHARE.value] += shares[unsigned(token)]
+            for other in range(known):
+                if last[other] == token:
                     features[place, _F.SAME_FIRST.value + min(fields[token], 3) - 1] = 1
-    shares[recent.ravel()] = 0
+    for row in recent:
+        for slot in range(_count(tokens, row)):
+            shares[tokens[row, slot]] = 0
+
+
+@njit(cache=True, nogil=True)
+def _count(tokens: NDArray[np.int32], row: int) -> int:
+    count = 0
+    while count < tokens.shape[1] and tokens[row, count]:
+        count += 1
+    return count
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def take_logarithms(features: Floats) -> None:
     """A float's bits are its base-2 logarithm to within 0.09, which is all that an input needs."""
-    bits, scale = features.view(np.int32), np.float32(1 / 6 / (1 << 23))  # so that COUNT_SCORE is about ln / 4
-    for place in range(len(features)):
-        for feature in range(_LOGARITHMS):
-            features[place, feature] += 1
-    for place in range(len(features)):
-        for feature in range(_LOGARITHMS + 1):
-            features[place, feature] = np.float32(bits[place, feature] - (127 << 23)) * scale
+    flat, scale = features.reshape(-1), np.float32(1 / 6 / (1 << 23))  # so that COUNT_SCORE is about ln / 4
+    for start in range(0, len(flat), len(_ADDED)):
+        part = flat[start : start + len(_ADDED)]
+        for entry in range(len(part)):
+            bits = np.float32(part[entry] + _ADDED[entry]).view(np.int32)
+            part[entry] = np.float32(np.int32(bits - (127 << 23))) * scale if _IS_LOGARITHM[entry] else part[entry]

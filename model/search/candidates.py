@@ -26,11 +26,10 @@ from liverecall.model.search.neighbours import (
     NEAR_SLOW,
     NEXT_FAST,
     NEXT_SLOW,
-    WEIGHTS,
     NeighbourRows,
     growth,
 )
-from liverecall.model.search.topk import NOTHING, Seen, TopK, insert
+from liverecall.model.search.topk import NOTHING, Seen, TopK, merge, unsigned
 from liverecall.model.vocabulary import Floats, Ints
 
 FROM_TOWER = 100
@@ -48,14 +47,12 @@ _PRIOR_PAIRS = 3.0  # how many an item needs before its neighbours count half
 
 
 class OwnPast(NamedTuple):
-    """List u's user clicked rows[starts[u]:ends[u]], oldest first. Their visit and session begin where these say."""
+    """The items that lists' users have clicked, oldest first."""
 
     rows: Ints
     entries: Ints  # in a summary's form
-    starts: Ints
-    visits: Ints
-    sessions: Ints
-    ends: Ints
+    bounds: Ints  # [lists, 4] where each list's begin, where its visit and its session do, and where they end
+    longest: int  # the most that one list has
 
 
 class Candidates(NamedTuple):
@@ -68,7 +65,7 @@ class Candidates(NamedTuple):
     ends: Ints
 
 
-class _Pool(NamedTuple):
+class Pool(NamedTuple):
     """Every item that one list's sources have touched. Place 0 takes whatever is written for one that is ruled out."""
 
     places: NDArray[np.int32]  # by the table's rows; -1 for an item that the user has seen
@@ -76,10 +73,20 @@ class _Pool(NamedTuple):
     rows: NDArray[np.int32]
     sources: NDArray[np.int8]
     sums: Floats  # [places, _SUMS]
+    token_shares: Floats  # by token
+
+
+def empty_pool(items: int, tokens: int, neighbours: int, own: int) -> Pool:
+    """For up to this many `neighbours` of an item, and `own` items of the tower's list and the user's past together."""
+    room = 1 + own + FROM_OTHERS + 2 * CONTEXT * neighbours
+    by_place = np.zeros(room, np.int32), np.zeros(room, np.int8), np.zeros((room, _SUMS), np.float32)
+    return Pool(np.zeros(items, np.int32), np.ones(1, np.int64), *by_place, np.zeros(tokens, np.float32))
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def gather(
+    first: int,
+    stop: int,
     tower: TopK,
     queries: Floats,
     seen: Seen,
@@ -87,24 +94,26 @@ def gather(
     items: Items,
     counted: Counted,
     neighbours: NeighbourRows,
-    places: NDArray[np.int32],  # zeros, by the table's rows
-    token_shares: Floats,  # zeros, by token
-    most_neighbours: int,
-) -> Candidates:
-    lists, most = len(queries), tower.rows.shape[1] + FROM_OTHERS
+    pool: Pool,  # empty, and left so
+) -> tuple[NDArray[np.int32], NDArray[np.int8], NDArray[np.int32], Floats, Ints]:
+    """The Candidates of these lists. Someone with no clicks has none."""
+    lists, most = stop - first, tower.rows.shape[1] + FROM_OTHERS
     rows, interests = np.empty(lists * most, np.int32), np.empty(lists * most, np.int32)
     sources, features = np.empty(lists * most, np.int8), np.empty((lists * most, _FEATURES), np.float32)
-    room = 1 + most + 2 * CONTEXT * most_neighbours + (own.ends - own.starts).max()
-    pooled, pooled_sources, sums = (
-        np.zeros(room, np.int32),
-        np.zeros(room, np.int8),
-        np.zeros((room, _SUMS), np.float32),
-    )
-    pool, ends, end = _Pool(places, np.ones(1, np.int64), pooled, pooled_sources, sums), np.zeros(lists, np.int64), 0
-    for user in range(lists):
+    places, _, pooled, pooled_sources, sums, token_shares = pool
+    ends, end = np.zeros(lists, np.int64), 0
+    for user in range(first, stop):
+        begins, visit, session, last = own.bounds[user]
+        if last == session:
+            ends[user - first] = end
+            continue
         left_out = seen.rows[seen.starts[user] : seen.ends[user]]
-        past, entries = own.rows[own.starts[user] : own.ends[user]], own.entries[own.starts[user] : own.ends[user]]
-        visit, session = own.visits[user] - own.starts[user], own.sessions[user] - own.starts[user]
+        past, entries, visit, session = (
+            own.rows[begins:last],
+            own.entries[begins:last],
+            visit - begins,
+            session - begins,
+        )
         places[left_out] = -1
         pooled_sources[_enter(pool, items.bias, tower.rows[user].astype(np.int64), most)] = _TOWER
         from_tower = pool.size[0] - 1
@@ -116,7 +125,7 @@ def gather(
         context, in_visit = _context(past, visit)
         for back, row in enumerate(context):
             _add_neighbours(pool, items.bias, counted, neighbours, counted.from_table[row], back, back < in_visit)
-        _choose(pool, items.log_popularity)
+        _choose(pool, items.popularity, own_places)
 
         start, chosen = end, np.full(pool.size[0], -1, np.int32)
         for place in range(1, pool.size[0]):
@@ -139,26 +148,38 @@ def gather(
 
         places[pooled[: pool.size[0]]] = places[left_out] = 0
         sums.reshape(-1)[: pool.size[0] * _SUMS] = pooled_sources[: pool.size[0]] = 0
-        ends[user], pool.size[0] = end, 1
-    return Candidates(rows[:end], sources[:end], interests[:end], features[:end], ends)
+        ends[user - first], pool.size[0] = end, 1
+    return rows[:end], sources[:end], interests[:end], features[:end], ends
 
 
 @njit(cache=True, nogil=True)
 def rank(
-    top: TopK, sources: NDArray[np.int8], found: Candidates, scores: Floats, groups: NDArray[np.int32], cap: int
+    top: TopK,
+    sources: NDArray[np.int8],
+    first: int,
+    found: Candidates,
+    scores: Floats,
+    tower: TopK,
+    groups: NDArray[np.int32],
+    cap: int,
 ) -> None:
-    """Fill `top` with each list's best candidates, and `sources` with where they came from."""
-    for user, end in enumerate(found.ends):
-        for place in range(found.ends[user - 1] if user else 0, end):
-            if scores[place] > top.scores[user, -1]:
-                insert(top, user, found.rows[place], scores[place], place, groups, cap)
+    """From list `first` on, fill `top` with the best candidates, or else the tower's, and `sources` too."""
+    start, count = 0, top.rows.shape[1]
+    for user, end in enumerate(found.ends, first):
+        if start == end:
+            top.rows[user], top.scores[user] = tower.rows[user, :count], tower.scores[user, :count]
+            top.interests[user], sources[user] = tower.interests[user, :count], _TOWER
+            continue
+        places = np.arange(start, end, dtype=np.int32)
+        merge(top, user, found.rows[start:end], scores[start:end], places, groups, cap)
         for column, place in enumerate(top.interests[user]):
             if top.rows[user, column]:
                 top.interests[user, column], sources[user, column] = found.interests[place], found.sources[place]
+        start = end
 
 
 @njit(cache=True, nogil=True)
-def _enter(pool: _Pool, bias: Floats, rows: Ints, most: int) -> NDArray[np.int32]:
+def _enter(pool: Pool, bias: Floats, rows: Ints, most: int) -> NDArray[np.int32]:
     """These items' places in the pool, new ones if need be, until `most` have one."""
     places, pooled, size = pool.places, pool.rows, pool.size[0]
     found, done = np.empty(len(rows), np.int32), 0
@@ -191,60 +212,76 @@ def _context(past: Ints, visit: int) -> tuple[Ints, int]:
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _add_neighbours(
-    pool: _Pool, bias: Floats, counted: Counted, neighbours: NeighbourRows, item: int, back: int, in_visit: bool
+    pool: Pool, bias: Floats, counted: Counted, neighbours: NeighbourRows, item: int, back: int, in_visit: bool
 ) -> None:
     fast, slow = growth(neighbours, item, counted.now, counted.pair_half_life)
-    shares = np.empty(WEIGHTS, np.float32)
-    for kind in range(WEIGHTS):
-        shares[kind] = FINE / (neighbours.totals[item, kind] + _PRIOR_PAIRS * (slow if kind % 2 else fast))
-    faded, root = shares * np.float32(_FADING**back), np.float32(np.sqrt(shares[NEAR_SLOW] * FINE / slow))
-    pairs = slice(neighbours.starts[item], neighbours.starts[item] + neighbours.lengths[item])
-    weights, sums = neighbours.weights[pairs], pool.sums
-    places = _enter(pool, bias, counted.to_table[neighbours.others[pairs]], len(weights))
-    for pair, place in enumerate(places):
-        sums[place, _VISIT_COSINE if in_visit else _EARLIER_COSINE] += weights[pair, NEAR_SLOW] * root
-    for pair, place in enumerate(places if in_visit else places[:0]):
-        sums[place, _VISIT_NEXT] += weights[pair, NEXT_SLOW] * faded[NEXT_SLOW]
-        sums[place, _VISIT_FAST] += weights[pair, NEAR_FAST] * faded[NEAR_FAST]
-        sums[place, _VISIT_SLOW] += weights[pair, NEAR_SLOW] * faded[NEAR_SLOW]
-        sums[place, _VISIT_SUPPORT] += 3
-    for pair, place in enumerate(places[:0] if back else places):
-        for kind in range(WEIGHTS):
-            sums[place, kind] = weights[pair, kind] * shares[kind]
-        sums[place, _PAIR_COUNT] = 4 * weights[pair, NEAR_SLOW] / slow
+    totals, fading = neighbours.totals[item], np.float32(_FADING**back)
+    next_fast, next_slow = _share(totals[NEXT_FAST], fast), _share(totals[NEXT_SLOW], slow)
+    near_fast, near_slow = _share(totals[NEAR_FAST], fast), _share(totals[NEAR_SLOW], slow)
+    root, start = np.float32(np.sqrt(near_slow * FINE / slow)), neighbours.starts[item]
+    others, weights, to_table = neighbours.others, neighbours.weights, counted.to_table
+    places, pooled, sums, size = pool.places, pool.rows, pool.sums, pool.size[0]
+    for pair in range(unsigned(start), unsigned(start + neighbours.lengths[item])):
+        row = unsigned(to_table[unsigned(others[pair])])
+        if places[row] == 0 and bias[row] > NOTHING:
+            places[row], pooled[unsigned(size)], size = size, row, size + 1
+        place = unsigned(max(places[row], 0))
+        if not in_visit:
+            sums[place, _EARLIER_COSINE] += weights[pair, NEAR_SLOW] * root
+            continue
+        sums[place, _VISIT_COSINE] += weights[pair, NEAR_SLOW] * root
+        sums[place, _VISIT_NEXT] += weights[pair, NEXT_SLOW] * next_slow * fading
+        sums[place, _VISIT_FAST] += weights[pair, NEAR_FAST] * near_fast * fading
+        sums[place, _VISIT_SLOW] += weights[pair, NEAR_SLOW] * near_slow * fading
+        sums[place, _VISIT_SUPPORT] += np.float32(3)
+        if not back:
+            sums[place, NEXT_FAST] = weights[pair, NEXT_FAST] * next_fast
+            sums[place, NEXT_SLOW] = weights[pair, NEXT_SLOW] * next_slow
+            sums[place, NEAR_FAST] = weights[pair, NEAR_FAST] * near_fast
+            sums[place, NEAR_SLOW] = weights[pair, NEAR_SLOW] * near_slow
+            sums[place, _PAIR_COUNT] = weights[pair, NEAR_SLOW] * np.float32(4 / slow)
+    pool.size[0] = size
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _choose(pool: _Pool, log_popularity: Floats) -> None:
+def _share(total: float, one_pair: float) -> np.float32:
+    """What turns a pair's weight into its share of an item's pairs."""
+    return np.float32(FINE / (total + _PRIOR_PAIRS * one_pair))
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _choose(pool: Pool, popularity: Floats, own_places: NDArray[np.int32]) -> None:
     """Score the pool by counts, and take the best of the neighbours and of the user's own past."""
-    size, rows, sums = pool.size[0], pool.rows, pool.sums
-    by_neighbours, by_own = np.zeros(size, np.float32), np.zeros(size, np.float32)
-    for place in range(1, size):
-        near = (
-            sums[place, _VISIT_FAST]
-            + sums[place, _VISIT_SLOW]
-            + (sums[place, NEXT_FAST] + sums[place, _VISIT_NEXT]) / 2
-        )
-        sums[place, _COUNT_SCORE] = score = near + FINE / 2 * np.exp(log_popularity[rows[place]]) + 1e-3
-        if near or sums[place, _EARLIER_COSINE]:
-            by_neighbours[place] = score + sums[place, _EARLIER_COSINE] / 100
-        by_own[place] = sums[place, _OWN_MERIT] * np.sqrt(score + 1)
-    _mark_best(pool.sources, by_neighbours, _FROM_NEIGHBOURS, _NEIGHBOURS)
-    _mark_best(pool.sources, by_own, _FROM_OWN_PAST, _OWN_PAST)
+    size, rows, sums, half = pool.size[0], pool.rows, pool.sums, np.float32(0.5)
+    merits = np.zeros(size, np.float32)
+    for place in range(unsigned(1), unsigned(size)):
+        near = sums[place, _VISIT_FAST] + sums[place, _VISIT_SLOW]
+        near += (sums[place, NEXT_FAST] + sums[place, _VISIT_NEXT]) * half
+        score = near + np.float32(FINE / 2) * popularity[unsigned(rows[place])] + np.float32(1e-3)
+        sums[place, _COUNT_SCORE], earlier = score, sums[place, _EARLIER_COSINE]
+        merits[place] = (score + earlier * np.float32(0.01)) * np.float32(near + earlier > 0)
+    _mark_best(pool.sources, merits, _FROM_NEIGHBOURS, _NEIGHBOURS)
+    merits = np.zeros(max(own_places.max(), 0) + 1, np.float32)
+    for place in own_places:
+        merits[place] = sums[place, _OWN_MERIT] * np.sqrt(sums[place, _COUNT_SCORE] + 1) if place else 0
+    _mark_best(pool.sources, merits, _FROM_OWN_PAST, _OWN_PAST)
 
 
 @njit(cache=True, nogil=True)
 def _mark_best(sources: NDArray[np.int8], merits: Floats, count: int, source: int) -> None:
     """Of those with any merit. A histogram of the floats' leading bits finds the threshold without sorting."""
-    bins, histogram = merits.view(np.int32), np.zeros(2048, np.int16)
-    for place in range(len(merits)):
-        histogram[bins[place] >> 20] += 1
-    threshold = 2047
-    while threshold and histogram[threshold] <= count:
-        count -= histogram[threshold]
-        threshold -= 1
-    for place in range(len(merits)):
-        tied = threshold > 0 and count > 0 and bins[place] >> 20 == threshold
-        if tied or bins[place] >> 20 > threshold:
+    bits, threshold = merits.view(np.int32), 0
+    if np.count_nonzero(merits) > count:
+        histogram = np.zeros(2048, np.int16)
+        for place in range(len(bits)):
+            histogram[unsigned(bits[place] >> 20)] += 1
+            threshold = max(threshold, bits[place] >> 20)
+        while threshold and histogram[threshold] <= count:
+            count -= histogram[threshold]
+            threshold -= 1
+    for place in range(len(bits)):
+        sources[place] |= source * (bits[place] >> 20 > threshold)
+    for place in range(len(bits) if threshold else 0):
+        if bits[place] >> 20 == threshold and count:
             sources[place] |= source
-            count -= tied
+            count -= 1

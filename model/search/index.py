@@ -48,6 +48,7 @@ class Index:
     ) -> None:
         self.table, self._faiss_index, self.cap = table, faiss_index, table.filter.cap
         self.log_popularity, self._confirmed_only = log_popularity, described_share >= DESCRIBED_SHARE
+        self.popularity = np.exp(log_popularity)
         self.bias = self.log_popularity.copy()  # NOTHING for an item that may not be listed
         self._allowed, self._marks = np.zeros((2, len(table)), np.bool_)
         self._bitmap: NDArray[np.uint8] | None = None  # of the rows that FAISS may return
@@ -69,9 +70,9 @@ class Index:
         self._tail_top = float(popularity[self._in_tail].max(initial=NOTHING))
         starts = [start for start in (*_FIRST_CUTS, *range(_BLOCK, len(self.order), _BLOCK)) if start < len(self.order)]
         self._cuts = [*starts, len(self.order)]
-        # For each block, the highest popularity that it or anything after it has.
+        # For each block, the highest popularity of anything after it.
         tops = np.maximum.reduceat(popularity[self.order], starts) if starts else popularity[:0]
-        self._tops = np.maximum.accumulate(tops[::-1])[::-1].clip(self._tail_top).tolist()
+        self._later_tops = np.maximum.accumulate(np.append(tops, self._tail_top)[:0:-1])[::-1].tolist()
         self._block_of: NDArray[np.int32] | None = None  # by row, once an update needs it
         self._blocks: dict[int, _Block] = {}  # made when a search first reaches them
 
@@ -80,7 +81,7 @@ class Index:
         self._read_table(rows := rows[rows < len(self.bias)])
         if self._block_of is None:
             self._block_of = np.full(len(self.bias), -1, np.int32)
-            self._block_of[self.order] = np.repeat(np.arange(len(self._tops)), np.diff(self._cuts))
+            self._block_of[self.order] = np.repeat(np.arange(len(self._later_tops)), np.diff(self._cuts))
         for number in set(self._block_of[rows].tolist()):
             self._blocks.pop(number, None)
         unplaced = rows[self._allowed[rows] & (self._block_of[rows] < 0)]
@@ -95,7 +96,8 @@ class Index:
 
     def rows(self, items: Iterable[str]) -> Ints:
         rows = self.table.rows(items)
-        rows[rows >= len(self.bias)] = 0  # added for a later refresh
+        if len(self.table) > len(self.bias):  # some were added for a later refresh
+            rows[rows >= len(self.bias)] = 0
         return rows
 
     def search(self, queries: Floats, seen: Seen, count: int) -> TopK:
@@ -106,18 +108,12 @@ class Index:
         outlasts the exactly searched items ask FAISS.
         """
         top, users = self._empty_top(len(queries), count), np.arange(len(queries))
-        slack = np.full(len(queries), -NOTHING)
-
-        def still_open(popularity: float) -> Ints:
-            return np.compress(slack[users] + (popularity + self.plan.margin) > 0, users)
-
-        for number, popularity in enumerate(self._tops):
-            if not len(users := still_open(popularity)):
-                break
+        for number, later in enumerate(self._later_tops if len(users) else ()):
             if number not in self._blocks:
                 self._blocks[number] = self._block(self.order[self._cuts[number] : self._cuts[number + 1]])
-            self._push(top, users, queries, self._blocks[number], seen, slack)
-        if self._tail_top > NOTHING and len(users := still_open(self._tail_top)):
+            if not len(users := self._push(top, users, queries, self._blocks[number], seen, later + self.plan.margin)):
+                break
+        if self._tail_top > NOTHING and len(users):
             self._search_tail(top, users, queries, seen)
         return _padded(top, count)
 
@@ -170,17 +166,18 @@ class Index:
         return _Block(rows, self.bias[rows], self.table.vectors.take(rows, axis=0).T)
 
     def _push_all(self, top: TopK, users: Ints, queries: Floats, seen: Seen, rows: Ints) -> None:
-        slack = np.zeros(len(queries), np.float32)
-        for start in range(0, len(rows), _BLOCK):
-            self._push(top, users, queries, self._block(rows[start : start + _BLOCK]), seen, slack)
+        for start in range(0, len(rows) if len(users) else 0, _BLOCK):
+            self._push(top, users, queries, self._block(rows[start : start + _BLOCK]), seen, 0.0)
 
-    def _push(self, top: TopK, users: Ints, queries: Floats, block: _Block, seen: Seen, slack: Floats) -> None:
-        (_, interests, width), items = queries.shape, len(block.rows)
-        step, rules = max(_TILE // (items * interests), 16), (self._marks, self.table.groups, self.cap, self._bars)
-        for start in range(0, len(users), step):
-            some = users[start : start + step]
-            affinities = (queries[some].reshape(-1, width) @ block.vectors).reshape(len(some), interests, items)
-            push_block(top, some, affinities, block.rows, block.bias, seen, *rules, slack)
+    def _push(self, top: TopK, users: Ints, queries: Floats, block: _Block, seen: Seen, reach: float) -> Ints:
+        """Returns as `push_block` does."""
+        _, interests, width = queries.shape
+        if len(users) > (step := max(_TILE // (len(block.rows) * interests), 16)):
+            tiles = (users[start : start + step] for start in range(0, len(users), step))
+            return np.concatenate([self._push(top, some, queries, block, seen, reach) for some in tiles])
+        affinities = np.dot(queries.take(users, 0).reshape(-1, width), block.vectors)
+        rules = (self._marks, self.table.groups, self.cap, self._bars)
+        return push_block(top, users, affinities, block.rows, block.bias, seen, *rules, reach)
 
 
 def _by_popularity(rows: Ints, log_popularity: Floats) -> Ints:

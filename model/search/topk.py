@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from liverecall.model.vocabulary import Floats, Ints
 
 NOTHING = np.float32(-1e30)  # the score of an empty place, and the bias of an item that may not be listed
+unsigned = np.uint64  # an index of this type is not tested for counting from the end, which halves a tight loop's time
+_FEW, _MANY = 4, 256  # items that are inserted one by one, and that are merged at once
 
 
 class TopK(NamedTuple):
@@ -32,8 +34,9 @@ def nothing_seen(users: int) -> Seen:
 
 
 def empty_top(users: int, count: int) -> TopK:
-    shape = (users, count)
-    return TopK(np.zeros(shape, np.int32), np.full(shape, NOTHING), np.zeros(shape, np.int32))
+    top = TopK(np.zeros(shape := (users, count), np.int32), np.empty(shape, np.float32), np.zeros(shape, np.int32))
+    top.scores.fill(NOTHING)
+    return top
 
 
 @njit(cache=True)
@@ -63,6 +66,43 @@ def insert(top: TopK, user: int, row: int, score: float, interest: int, groups: 
         rows[user, place], scores[user, place], interests[user, place] = row, score, interest
 
 
+@njit(cache=True, fastmath=True, nogil=True)
+def merge(
+    top: TopK,
+    user: int,
+    rows: NDArray[np.int32],
+    scores: Floats,
+    interests: NDArray[np.int32],
+    groups: NDArray[np.int32],
+    cap: int,
+) -> None:
+    """As `insert` for each. An item's place is the number of better ones, and counting those needs no branch."""
+    if cap or len(rows) <= _FEW:
+        for item in range(len(rows)):
+            if scores[item] > top.scores[user, -1]:
+                insert(top, user, rows[item], scores[item], interests[item], groups, cap)
+        return
+    count, held = top.rows.shape[1], np.count_nonzero(top.rows[user])
+    every = np.concatenate((top.scores[user, :held], scores, np.full(3, NOTHING)))
+    places = np.zeros(held + len(rows), np.int32)
+    for other in range(0, len(places), 4):
+        a, b, c, d = every[other], every[other + 1], every[other + 2], every[other + 3]
+        for item in range(len(places)):
+            score = every[item]
+            places[item] += np.int32(a > score) + np.int32(b > score) + np.int32(c > score) + np.int32(d > score)
+    rows, interests = (
+        np.concatenate((top.rows[user, :held], rows)),
+        np.concatenate((top.interests[user, :held], interests)),
+    )
+    top.rows[user] = 0
+    for item, place in enumerate(places):
+        while place < count and top.rows[user, place]:  # a tie goes to the earlier
+            place += 1
+        if place < count:
+            top.rows[user, place], top.scores[user, place] = rows[item], every[item]
+            top.interests[user, place] = interests[item]
+
+
 @njit(cache=True, inline="always")
 def _mark(marks: NDArray[np.bool_], seen: Seen, user: int, value: bool) -> None:
     for entry in range(seen.starts[user], seen.ends[user]):
@@ -86,7 +126,7 @@ def best_interest(query: Floats, vectors: Floats, row: int) -> tuple[np.float32,
 def push_block(
     top: TopK,
     users: Ints,
-    affinities: Floats,  # [users, K, items]
+    affinities: Floats,  # [users * K, items]
     rows: Ints,
     bias: Floats,
     seen: Seen,
@@ -94,45 +134,49 @@ def push_block(
     groups: NDArray[np.int32],
     cap: int,
     bars: Floats,  # by group, all NOTHING between calls
-    slack: Floats,
-) -> None:
-    """Push the same items at each user.
-
-    `slack` gets the most by which an affinity exceeded the score that its item needed to enter the user's list.
-    """
-    best = np.empty(len(rows), np.float32)
+    reach: float,
+) -> Ints:
+    """Push the same items at each user. Returns those whose list one of them would enter with `reach` as its bias."""
+    best, nearest = np.empty(len(rows), np.float32), np.empty(len(rows), np.int32)
+    passed, scores, interests = np.empty(_MANY, np.int32), np.empty(_MANY, np.float32), np.empty(_MANY, np.int32)
+    count, unfinished = len(affinities) // len(users), np.zeros(len(users), np.bool_)
     for index, user in enumerate(users):
-        mine = affinities[index]
         for item in range(len(rows)):
-            best[item] = mine[0, item]
-        for interest in range(1, len(mine)):
+            best[item], nearest[item] = affinities[index * count, item], 0
+        for interest in range(1, count):
+            mine = affinities[index * count + interest]
             for item in range(len(rows)):
-                best[item] = max(best[item], mine[interest, item])
+                nearest[item] = np.int32(interest) if mine[item] > best[item] else nearest[item]
+                best[item] = max(best[item], mine[item])
         _mark(marks, seen, user, True)
-        highest, bar = NOTHING, top.scores[user, -1]
+        bar, size = top.scores[user, -1], 0
         for item in range(len(rows)):
-            affinity = best[item]
-            highest = max(highest, affinity)
-            score = affinity + bias[item]
-            if score > bar and bias[item] > NOTHING and not marks[rows[item]]:
-                if cap and score <= bars[groups[rows[item]]]:
-                    continue
-                interest = 0
-                while interest + 1 < len(mine) and mine[interest, item] != affinity:
-                    interest += 1
-                insert(top, user, rows[item], score, interest, groups, cap)
-                bar = top.scores[user, -1]
-                if cap:
+            score = best[item] + bias[item]
+            if score > bar and bias[item] > NOTHING and not marks[unsigned(rows[item])]:
+                if not cap:
+                    passed[size], scores[size], interests[size], size = rows[item], score, nearest[item], size + 1
+                    if size == _MANY:
+                        merge(top, user, passed, scores, interests, groups, cap)
+                        bar, size = top.scores[user, -1], 0
+                elif score > bars[groups[rows[item]]]:
+                    insert(top, user, rows[item], score, nearest[item], groups, cap)
+                    bar = top.scores[user, -1]
                     bars[groups[rows[item]]] = top.scores[user, _last_place(top, user, rows[item], groups, cap)]
+        if size:
+            merge(top, user, passed[:size], scores[:size], interests[:size], groups, cap)
         _mark(marks, seen, user, False)
-        slack[user] = highest - bar
+        bar, entering = top.scores[user, -1], 0
         if cap and top.rows[user, -1]:
-            slack[user] = NOTHING
             for item, row in enumerate(rows):
-                slack[user] = max(slack[user], best[item] - max(bar, bars[groups[row]]))
-        if cap:
-            for row in rows:
-                bars[groups[row]] = NOTHING
+                entering += best[item] + reach > max(bar, bars[groups[row]])
+        else:
+            needed = np.float32(bar - reach)
+            for item in range(len(rows)):
+                entering += best[item] > needed
+        unfinished[index] = entering > 0
+        for row in rows if cap else rows[:0]:
+            bars[groups[row]] = NOTHING
+    return users[unfinished]
 
 
 @njit(cache=True, fastmath=True, nogil=True)

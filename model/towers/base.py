@@ -32,7 +32,7 @@ class Step(NamedTuple):
     items: Tensor  # [B, T, d]
     profiles: Tensor  # [B, T, d]
     carry: Tensor  # [B, carry_size]
-    memory: Tensor  # [B, P, memory_size]; only the first `position` entries hold anything
+    memory: Tensor  # [B, P, memory_size]; P is the largest `position`, and only that many entries of each hold anything
     position: Tensor  # [B] how many clicks of the session came before
     wanted: Tensor  # [B, T] where interests are asked for
 
@@ -50,6 +50,7 @@ class Tower(nn.Module):
         self.interests, self.carry_size, self.memory_size = interests, carry_size, memory_size
         self.scale = settings.width**0.5  # embeddings are sized for scoring, and too small as inputs
         self.normalised = False  # whether item vectors are kept under unit length
+        self.reads_parts = False  # whether `begin` needs a Past's names, fields and parts
         self.drop = nn.Dropout(settings.dropout)
 
     def begin(self, past: Past) -> Tensor:

@@ -12,6 +12,8 @@ def masked_softmax(logits: Tensor, real: Tensor) -> Tensor:
 
 def segment_softmax(logits: Tensor, owners: Tensor, count: int) -> Tensor:
     """Softmax of [M, H] over the rows that have the same owner."""
+    if count == 1:
+        return logits.softmax(0)
     blank = logits.new_zeros(count, logits.size(1))
     index = owners[:, None].expand_as(logits)
     peak = blank.scatter_reduce(0, index, logits.detach(), "amax", include_self=False)
@@ -27,6 +29,8 @@ def segment_sum(values: Tensor, owners: Tensor, count: int) -> Tensor:
 
 def segment_mix(weights: Tensor, values: Tensor, owners: Tensor, count: int) -> Tensor:
     """H weighted sums for each owner, where owners are sorted: [M, H] and [M, d] -> [count, H, d]."""
+    if count == 1:
+        return weights.t().mm(values).unsqueeze(0)
     rows, heads = torch.arange(values.size(0), device=values.device), weights.size(1)
     starts = torch.searchsorted(owners.contiguous(), torch.arange(count, device=values.device))
     bags = (starts + values.size(0) * torch.arange(heads, device=values.device)[:, None]).flatten()
@@ -57,19 +61,22 @@ class CausalAttention(nn.Module):
         self.distance = nn.Parameter(-torch.arange(64)[:, None].sqrt() * slopes * by_distance, by_distance)
 
     def forward(self, states: Tensor, memory: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, T, d] and [B, P, 2d] -> the output [B, T, d] and the new keys and values [B, T, 2d]."""
-        fresh = self.key_value(states)
-        keys, values = torch.cat([memory, fresh], 1).unflatten(2, (2, self.heads, -1)).unbind(2)
-        queries = self.query(states).unflatten(2, (self.heads, -1))
-        now = position[:, None] + torch.arange(states.size(1), device=states.device)  # [B, T]
-        then = torch.arange(memory.size(1), device=states.device).expand(states.size(0), -1)
-        then = torch.cat([then.masked_fill(then >= position[:, None], 1 << 20), now], 1)  # [B, P + T]
-        distance = now[:, :, None] - then[:, None]  # [B, T, P + T]; negative for the future and for padding
-        table = pad(self.distance, [0, 0, 1, 0], value=-1e9)
-        bias = embedding(distance.clamp(-1, 63) + 1, table).permute(0, 3, 1, 2)
-        logits = queries.transpose(1, 2) @ keys.permute(0, 2, 3, 1) * queries.size(3) ** -0.5 + bias
-        mixed = logits.softmax(-1) @ values.transpose(1, 2)
-        return self.out(mixed.transpose(1, 2).flatten(2)), fresh
+        """[B * T, d] and [B, P, 2d] -> the output [B * T, d] and the new keys and values [B, T, 2d]."""
+        count, earlier, size = memory.size()
+        fresh = self.key_value(states).view(count, -1, size)
+        clicks, known = fresh.size(1), torch.cat([memory, fresh], 1)
+        places = torch.arange(-1, earlier + clicks - 1, device=states.device)  # less one, since distances count from 1
+        now = position.view(count, 1, 1)
+        if clicks > 1:
+            now = now + torch.arange(clicks, device=states.device).unsqueeze(1)  # [B, T, 1]
+        if count > 1 and earlier > 0:  # shorter sessions' new clicks move up to their old ones
+            known.scatter_(1, now.expand_as(fresh), fresh)
+        distance = (now - places).clamp(0, 64)  # [B, T, P + T]; 0 for the future and for padding
+        bias = embedding(distance, pad(self.distance, [0, 0, 1, 0], value=-1e9)).permute(0, 3, 1, 2)
+        keys, values = known.view(count, earlier + clicks, 2 * self.heads, -1).transpose(1, 2).chunk(2, 1)
+        queries = self.query(states).view(count, clicks, self.heads, -1).transpose(1, 2)
+        mixed = scaled_dot_product_attention(queries, keys, values, bias)
+        return self.out(mixed.transpose(1, 2).reshape_as(states)), fresh
 
 
 class FeedForward(nn.Module):

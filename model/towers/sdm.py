@@ -13,6 +13,7 @@ class SDM(Tower):
     def __init__(self, settings: TowerSettings) -> None:
         d, self.sets = settings.width, MAX_FIELDS + 1
         super().__init__(settings, 1, carry_size=7 * d + 1, memory_size=2 * d)
+        self.reads_parts = True
         self.anyone = nn.Parameter(torch.randn(d) * 0.1)
         self.set_maps = nn.Parameter(torch.eye(d).repeat(self.sets, 1, 1))  # W_f
         self.long = nn.Linear(self.sets * d, d)
@@ -53,8 +54,8 @@ class SDM(Tower):
         lower = inputs + self.drop(lower)
         upper, (h2, c2) = self.upper(lower, (h2[None].contiguous(), c2[None].contiguous()))
         states = lower + self.drop(upper)
-        attended, memory = self.attention(states, step.memory, step.position)
-        states = self.norm(states + self.drop(attended))  # ĥ [B, T, d]
+        attended, memory = self.attention(states.flatten(0, 1), step.memory, step.position)
+        states = self.norm(states + self.drop(attended.view_as(states)))  # ĥ [B, T, d]
 
         # User attention as a running softmax: all earlier clicks enter as their mean, with their total weight.
         logits = torch.cat([log_total, (states @ user[:, :, None])[..., 0]], 1)  # [B, 1 + T]

@@ -32,7 +32,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     ["liverecall.cli.main", "liverecall.stream.faust_app", "liverecall.trainer.service", "torch._dynamo"]
 )
-LINGER_MS = 10  # of the producer that sends at high rates
+LINGER_MS = 5  # of the producer that sends at high rates: librdkafka's default
 _TOPICS = ("clicks", "items", "users", "recalls", "fallback", "rejected")
 
 
@@ -115,7 +115,7 @@ class Deployment:
         self.changelog, self.folder = cluster.changelog_topic(self.kafka), folder
         self.models = models or folder / "models"
         self._services: list[Service] = []
-        self._client = {"bootstrap.servers": broker, "log_level": 0}
+        self._client = {"bootstrap.servers": broker, "log_level": 0, "socket.nagle.disable": True}
         options = self._client | {"partitioner": "murmur2_random", "enable.idempotence": True}
         self._producer = cache(lambda linger_ms: confluent_kafka.Producer(options | {"linger.ms": linger_ms}))
         folder.mkdir(parents=True, exist_ok=True)
@@ -176,11 +176,11 @@ class Deployment:
         if wait and producer.flush(120):
             raise TimeoutError("messages were not delivered")
 
-    def consumer(self, topic: str) -> confluent_kafka.Consumer:
+    def consumer(self, topic: str, partition_ends: bool = True) -> confluent_kafka.Consumer:
         options = {
             "group.id": "harness",
             "enable.auto.commit": False,
-            "enable.partition.eof": True,
+            "enable.partition.eof": partition_ends,
             "fetch.wait.max.ms": 50,
         }
         consumer = confluent_kafka.Consumer(self._client | options | {"fetch.queue.backoff.ms": 10})

@@ -52,7 +52,7 @@ def fail_engine(batch: int) -> None:
 
 def fail_send(send: int) -> None:
     calls = count(1)
-    _before(FencedProducer, "send", _raiser(NotEnoughReplicasAfterAppendError()), lambda *_: next(calls) == send)
+    _before(FencedProducer, "send_all", _raiser(NotEnoughReplicasAfterAppendError()), lambda *_: next(calls) == send)
 
 
 def kill_during_swap() -> None:

@@ -43,12 +43,12 @@ def differences(deployment: Deployment) -> list[str]:
         *(
             f"the list of {user}"
             for user in lists.keys() | published.keys()
-            if not _alike(lists.get(user), published.get(user))
+            if not alike(lists.get(user), published.get(user))
         ),
     ]
 
 
-def _alike(one: bytes | None, other: bytes | None) -> bool:
+def alike(one: bytes | None, other: bytes | None) -> bool:
     """Rounding may swap near ties, and decide among those for the last places, and for the tower's last candidate."""
     if one == other or not one or not other:
         return one == other

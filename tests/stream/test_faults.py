@@ -38,16 +38,22 @@ def test_the_broker_refuses_an_owners_writes_once_a_newer_one_has_written(deploy
     deployment.create(deployment.kafka.clicks_topic, deployment.changelog)
 
     async def scene():
-        old, new = FencedProducer(deployment.kafka, 0), FencedProducer(deployment.kafka, 0)
-        for producer, value in ((old, b"first"), (new, b"newer")):
-            await producer.open()
-            await producer.send({(deployment.changelog, 0): [Message(b"k", value)]})
+        producer, place = FencedProducer(deployment.kafka), (deployment.changelog, 0)
+        await producer.open()
+        await producer.send(old := await producer.new_id(0), {place: [Message(b"k", b"first")]})
+        await producer.send(await producer.new_id(0), {place: [Message(b"k", b"newer")]})
         with pytest.raises(ProducerFenced):
-            await old.send({(deployment.changelog, 0): [Message(b"k", b"stale")]})
-        await asyncio.gather(old.close(), new.close())
+            await producer.send(old, {place: [Message(b"k", b"stale")]})
+        other = await producer.new_id(1)
+        together = {
+            old: {place: [Message(b"k", b"stale")]},
+            other: {(deployment.changelog, 1): [Message(b"o", b"own")]},
+        }
+        assert await producer.send_all(together) == {old: None, other: 1}
+        await producer.close()
 
     asyncio.run(scene())
-    assert deployment.newest(deployment.changelog) == {b"k": b"newer"}
+    assert deployment.newest(deployment.changelog) == {b"k": b"newer", b"o": b"own"}
 
 
 def test_a_standby_takes_over_at_the_default_timeout(deployment):
