@@ -29,7 +29,9 @@ class Run:
         self.figures: Figures = {}
         gc.freeze()  # a collection that went through the whole load would pass for the app's latency
         first = enumerate(event.click for event in events[:_WARM_UP])
-        self._send_backlog([Event(f"warm-{n % 500}", Click(held.time + n, held.item)) for n, held in first])
+        warm_up = [Event(f"warm-{n % 500}", Click(held.time + n, held.item)) for n, held in first]
+        self._send_backlog(warm_up[:-200])
+        open_loop(deployment, self._listener, warm_up[-200:], 500)
 
     def finish(self) -> Figures:
         self._listener.listening = False

@@ -43,8 +43,10 @@ def worker(chosen: Chosen, models: Path, state: Path) -> None:
     """Turn clicks into lists."""
     terminal.start_logging(chosen(MonitoringSettings).log_format)
     signal.signal(signal.SIGTERM, lambda *_: process.exit_now(0))  # until there is something to drain
-    process.configure_threads(threads=1)
+    process.configure_threads(chosen(WorkerSettings).threads)
     import asyncio
+
+    import uvloop
 
     from liverecall.stream.faust_app import serve
     from liverecall.stream.metrics import WorkerMetrics
@@ -55,6 +57,7 @@ def worker(chosen: Chosen, models: Path, state: Path) -> None:
     parts = (chosen(WorkerSettings), chosen(HistorySettings), chosen(EventSettings), chosen(EngineSettings))
     setup = Setup(models, state, chosen(KafkaSettings), *parts, chosen(ListSettings))
     sys.setswitchinterval(0.0005)  # a batch never waits long for the thread that loads a version
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # for Faust's consumer thread too
     asyncio.new_event_loop().run_until_complete(serve(Worker(setup, metrics)))
 
 

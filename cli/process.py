@@ -16,7 +16,7 @@ def limit_library_threads() -> None:
 
 def configure_threads(threads: int) -> None:
     """Call before the work starts."""
-    os.environ.setdefault("OMP_NUM_THREADS", str(threads))  # the calls below hold only for this thread
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # the calls below hold only for this thread
     import faiss
     import torch
 

@@ -10,6 +10,7 @@ from liverecall.cli.offline import FOLDER, models_option
 from liverecall.cli.options import Chosen, GroupedCommand, option, settings
 from liverecall.events.settings import HistorySettings
 from liverecall.model.settings import ListSettings
+from liverecall.model.store.folder import StoreFolder
 from liverecall.settings import counted
 from liverecall.topics.settings import KafkaSettings
 
@@ -37,7 +38,7 @@ def list_(_: Chosen, models: Path) -> None:
     from liverecall.events.times import format_time
     from liverecall.model.store.files import read_manifest
 
-    store, rows = _store(models), []
+    store, rows = StoreFolder(models), []
     pointer = store.required_pointer()
     for name in store.names():
         mark = ("pinned" if pointer.pinned else "serving") if name == pointer.weights else ""
@@ -62,7 +63,7 @@ def list_(_: Chosen, models: Path) -> None:
 @settings()
 def rollback(_: Chosen, weights: str | None, models: Path) -> None:
     """Serve WEIGHTS, or those before the serving ones, until `release`."""
-    click.echo(f"Pinned {_store(models).rollback(weights).weights}; popularity and new items keep refreshing")
+    click.echo(f"Pinned {StoreFolder(models).rollback(weights).weights}; popularity and new items keep refreshing")
 
 
 @models.command()
@@ -70,7 +71,7 @@ def rollback(_: Chosen, weights: str | None, models: Path) -> None:
 @settings()
 def release(_: Chosen, models: Path) -> None:
     """End a rollback, and serve the newest weights."""
-    click.echo(f"Serving {_store(models).release().weights}")
+    click.echo(f"Serving {StoreFolder(models).release().weights}")
 
 
 @models.command()

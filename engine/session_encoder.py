@@ -103,10 +103,10 @@ class SessionEncoder:
         items = self._table.click_vectors(keys_of([click for _, click in new]))
         profiles = self._profiles([(stored, click.profile) for stored, click in new])
         slots, at = np.array([task.slot for task in tasks]), np.array([task.length - size for task in tasks])
-        wanted = np.array([[click >= t.first for click in range(t.length - size, t.length)] for t in tasks])
+        wanted = [click >= t.first for t in tasks for click in range(t.length - size, t.length)]
         shape, cached = (len(tasks), size, -1), self.cache.read(slots, max(map(_length, tasks)) - size)
-        step = Step._make(map(from_numpy, (items.reshape(shape), profiles.reshape(shape), *cached, at, wanted)))
-        interests, carry, memory = self._tower.advance(step)
+        arrays = (items.reshape(shape), profiles.reshape(shape), *cached, at, np.array(wanted).reshape(shape[:2]))
+        interests, carry, memory = self._tower.advance(Step._make([*map(from_numpy, arrays), all(wanted)]))
         self.cache.extend(slots, at, carry.numpy(), memory.numpy())
         return interests.numpy()
 

@@ -139,13 +139,14 @@ class HistoryPolicy:
 
     def transition(self, history: History) -> Transition:
         """How the newest click follows the one before."""
-        *earlier, click = history.clicks
-        if not earlier:
+        clicks, click = history.clicks, history.clicks[-1]
+        if len(clicks) == 1:
             return Transition.NONE
-        if not self.linked(earlier[-1], click):
+        if not self.linked(clicks[-2], click):
             return Transition.RETURN
-        recent = earlier[bisect_left(earlier, click.time - self.window, key=_time) :]
-        trimmed = click.item in history.summary and last_time(history.summary[click.item]) >= click.time - self.window
+        since = click.time - self.window
+        recent = clicks[bisect_left(clicks, since, key=_time) if clicks[0].time < since else 0 : -1]
+        trimmed = click.item in history.summary and last_time(history.summary[click.item]) >= since
         return Transition.REPEAT if trimmed or click.item in map(_item, recent) else Transition.PAIR
 
     def dormant(self, history: History) -> History | None:

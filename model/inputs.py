@@ -51,4 +51,4 @@ def past(embedded: Embedded, vectors: Tensor, long: Tensor, profile: Tensor, res
 def first_step(items: Tensor, profiles: Tensor, carry: Tensor, memory_size: int, wanted: Tensor) -> Step:
     """What `advance` reads to go through whole sessions from their beginning."""
     memory = carry.new_zeros(carry.size(0), 0, memory_size)
-    return Step(items, profiles, carry, memory, carry.new_zeros(carry.size(0), dtype=torch.long), wanted)
+    return Step(items, profiles, carry, memory, carry.new_zeros(carry.size(0), dtype=torch.long), wanted, False)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -65,6 +66,16 @@ def _no_deprecation_warning() -> Iterator[None]:
         yield
 
 
+def _numbers_as_tensors(graph: Any) -> None:
+    """Arithmetic with a plain number makes a tensor of it on every call, which takes longer than the arithmetic."""
+    for kind in ("add", "sub", "mul", "div"):
+        for node in graph.findAllNodes(f"aten::{kind}"):
+            tensor, number = list(node.inputs())[:2]
+            if isinstance(tensor.type(), torch.TensorType) and isinstance(value := number.toIValue(), float):
+                with graph.insert_point_guard(node):
+                    node.replaceInput(1, graph.insertConstant(torch.tensor(value)))
+
+
 class Scripted:
     """A compiled copy of a tower. All but its weights are frozen, so that others can be loaded without compiling."""
 
@@ -74,6 +85,8 @@ class Scripted:
         kept = ["begin", "advance", *served.state_dict()]
         with _no_deprecation_warning():
             frozen = torch.jit.freeze(torch.jit.script(served), kept, optimize_numerics=False)
+        for method in (frozen.begin, frozen.advance):
+            _numbers_as_tensors(method.graph)
         self.begin: Callable[[Past], Tensor] = frozen.begin
         self._advance: Callable[[Step], tuple[Tensor, Tensor, Tensor]] = frozen.advance
 

@@ -2,15 +2,33 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, make_wsgi_app
+from prometheus_client.core import CounterMetricFamily
 from prometheus_client.exposition import ThreadingWSGIServer
+from prometheus_client.registry import Collector
 
 from liverecall.errors import SettingsError
 from liverecall.settings import MonitoringSettings
+
+
+class _Totals(Collector):
+    def __init__(self, name: str, about: str, label: str) -> None:
+        self.by_label, self._family = (
+            defaultdict[str, float](float),
+            partial(CounterMetricFamily, name, about, labels=[label]),
+        )
+
+    def collect(self) -> Iterable[CounterMetricFamily]:
+        family = self._family()
+        for key, total in self.by_label.copy().items():
+            family.add_metric([key], total)
+        return [family]
 
 
 class Monitor:
@@ -24,6 +42,11 @@ class Monitor:
 
     def counter(self, name: str, about: str, *labels: str) -> Counter:
         return Counter(f"liverecall_{name}", about, labels, registry=self.registry)
+
+    def totals(self, name: str, about: str, label: str) -> defaultdict[str, float]:
+        """A counter by label that one thread adds to, without the lock that a Counter takes for each addition."""
+        self.registry.register(totals := _Totals(f"liverecall_{name}", about, label))
+        return totals.by_label
 
     def gauge(self, name: str, about: str, *labels: str) -> Gauge:
         return Gauge(f"liverecall_{name}", about, labels, registry=self.registry)

@@ -31,9 +31,9 @@ class WorkerMetrics(Monitor):
     def __init__(self) -> None:
         super().__init__(patience=120)
         counter, gauge = self.counter, self.gauge
-        self._events = counter("events", "Events by what became of them.", "outcome")
-        self._stages = counter("stage_seconds", "Wall time by stage of a batch.", "stage")
-        self._cache = counter("cache", "Lists that took one step (hit) or a rebuild (miss).", "result")
+        self._events = self.totals("events", "Events by what became of them.", "outcome")
+        self._stages = self.totals("stage_seconds", "Wall time by stage of a batch.", "stage")
+        self._cache = self.totals("cache", "Lists that took one step (hit) or a rebuild (miss).", "result")
         self._lists = counter("lists", "Lists published.")
         self._unknown = counter("unknown_items", "Lists made for a click on an item that the weights do not know.")
         self._bare = counter("missing_attributes", "Lists made for a click on an item without attributes.")
@@ -59,7 +59,7 @@ class WorkerMetrics(Monitor):
         self.partitions = gauge("partitions", "Partitions being served.")
         self.state_bytes = gauge("state_bytes", "The size of RocksDB's files and write buffers.")
         for outcome in (*(outcome.value for outcome in Outcome), "rejected", "forwarded"):
-            self._events.labels(outcome)
+            self._events[outcome] = 0
         self._previous: collections.OrderedDict[str, _Shown] = collections.OrderedDict()
 
     def serving(self, recommender: Recommender) -> None:
@@ -71,13 +71,14 @@ class WorkerMetrics(Monitor):
 
     def spent(self, seconds: dict[str, float]) -> None:
         for stage, taken in seconds.items():
-            self._stages.labels(stage).inc(taken)
+            self._stages[stage] += taken
 
     def count(self, batch: RoutedBatch, result: Result, latency: float) -> None:
-        outcomes = {outcome.value: count for outcome, count in collections.Counter(result.applied.outcomes).items()}
-        for outcome, count in (outcomes | {"rejected": batch.rejected, "forwarded": batch.forwarded}).items():
-            if count:
-                self._events.labels(outcome).inc(count)
+        events = self._events
+        for outcome in result.applied.outcomes:
+            events[outcome._value_] += 1
+        events["rejected"] += batch.rejected
+        events["forwarded"] += batch.forwarded
         self.spent(result.seconds)
         for user in result.applied.forgotten:
             self._previous.pop(user, None)
@@ -86,16 +87,18 @@ class WorkerMetrics(Monitor):
         encoder = result.recommender.encoder
         self._lists.inc(len(result.recalls))
         self._latency.observe(latency)
-        self._cache.labels("hit").inc(encoder.hits)
-        self._cache.labels("miss").inc(encoder.misses)
+        self._cache["hit"] += encoder.hits
+        self._cache["miss"] += encoder.misses
         encoder.hits = encoder.misses = 0
         self._count_unknown([event.click for event in result.answered], result.recommender.index.table)
         self._count_hits(result)
 
     def _count_unknown(self, clicks: list[Click], table: ItemTable) -> None:
         known = table.network.vocabularies.items.rows
-        self._unknown.inc(sum([click.item not in known for click in clicks]))
-        self._bare.inc(sum([not (click.attributes or table.catalogue[click.item].attributes) for click in clicks]))
+        if unknown := [click for click in clicks if click.item not in known]:
+            self._unknown.inc(len(unknown))
+        if bare := [click for click in clicks if not (click.attributes or table.catalogue[click.item].attributes)]:
+            self._bare.inc(len(bare))
 
     def _count_hits(self, result: Result) -> None:
         """Each pair is scored on the list made at its first click, if that was made and is still remembered."""
@@ -111,5 +114,6 @@ class WorkerMetrics(Monitor):
                 previous[event.user] = _Shown(event.click.time, event.click.item, items)
         while len(previous) > _REMEMBERED_LISTS:
             previous.popitem(last=False)
-        self._pairs.inc(pairs)
-        self._hits.inc(hits)
+        if pairs:
+            self._pairs.inc(pairs)
+            self._hits.inc(hits)

@@ -1,5 +1,6 @@
 """One partition on one worker: following its changelog, claiming it, and writing it."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,6 +40,7 @@ class Partition:
         self._logged: dict[bytes, Stored] = {}
         self._applied: dict[TopicPartition, int] = {}  # what `done` becomes once those are saved
         self.producer_id: ProducerId | None = None
+        self.held_since = math.inf  # when the oldest of what is not saved was applied
         self.claimed_at = 0.0
         self.serving = False
         self._position = self._claim = 0  # in the changelog
@@ -86,6 +88,7 @@ class Partition:
         if self.serving:
             self.unsaved |= writes
             self._applied |= offsets
+            self.held_since = min(self.held_since, time.monotonic())
 
     def to_log(self) -> MessagesByPartition:
         messages, self._logged = changelog.log(self.unsaved, self.erased, self._stored, now_ms())
@@ -101,13 +104,14 @@ class Partition:
 
     def advance(self) -> None:
         self.done |= self._applied
+        self.held_since = math.inf
 
     def lag(self) -> int:
         return sum(max(self._fetcher.ends.get(source, 0) - done, 0) for source, done in self.done.items())
 
     def release(self) -> None:
         self._fetcher.stop(self.sources)
-        self.producer_id, self.serving = None, False
+        self.producer_id, self.serving, self.held_since = None, False, math.inf
         self.unsaved, self.erased, self._logged, self._applied = {}, set(), {}, {}
 
     def _stored(self, keys: list[bytes]) -> list[Stored]:

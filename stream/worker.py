@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -34,8 +35,9 @@ from liverecall.topics.settings import KafkaSettings
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 4096
-_CHECKPOINT_EVERY = 1.0  # seconds between saving everything and committing, and so what a crash makes a worker repeat
-_SAVE_AT = 256  # changed records of a partition, at which it is saved sooner
+_SAVE_AFTER = 1.0  # seconds that a change may wait for the changelog, and so what a crash makes a worker repeat
+_CHECKPOINT_EVERY = 1.0  # seconds between commits
+_SAVE_AT = 192  # changed records of a partition, at which it is saved sooner
 _RECLAIM_EVERY = 3600.0  # well inside the day after which a broker forgets an idle producer's epoch
 
 
@@ -72,6 +74,7 @@ class Worker:
         self._partitions: dict[int, Partition] = {}
         self._owned: list[Partition] = []
         self._generation = 0
+        self._live = False  # whether the last batch was answered at once
         self._committed: dict[TopicPartition, int] = {}
         self._consumer: AIOKafkaConsumer = None
         self._fetcher: Fetcher | None = None
@@ -97,6 +100,9 @@ class Worker:
                     await self._take(fetched)
                 for partition in self._owned if self._recommender else ():
                     partition.serve_if_restored()
+                await self._save(
+                    self._due() if fetched else [part for part in self._owned if part.held_since < math.inf]
+                )
                 if time.monotonic() >= next_checkpoint:
                     await self._checkpoint()
                     next_checkpoint = time.monotonic() + _CHECKPOINT_EVERY
@@ -155,9 +161,19 @@ class Worker:
             self._partitions[source.partition].hold(writes[source.partition], {source: records[-1].offset + 1})
         result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
         self._metrics.count(batch, result, latency)
-        # Small saves keep each pause short. On a backlog nobody notices pauses, and a user's writes may as well merge.
-        if latency < _CHECKPOINT_EVERY:
-            await self._save([part for part in self._owned if len(part.unsaved) >= _SAVE_AT])
+        self._live = latency < _SAVE_AFTER
+
+    def _due(self) -> list[Partition]:
+        """The partitions to save now. While users wait for lists it is one at a time, so that each pause is short.
+
+        On a backlog nobody notices pauses, and a user's writes may as well merge.
+        """
+        before, most = time.monotonic() - _SAVE_AFTER, _SAVE_AT if self._live else math.inf
+        due = [part for part in self._owned if part.held_since < before or len(part.unsaved) >= most]
+        if self._live and due[1:]:
+            due.sort(key=lambda part: part.held_since)
+            return [due[0], *(part for part in due[1:] if part.held_since < before - _SAVE_AFTER / 4)]
+        return due
 
     def _read(self, keys: list[bytes], partitions: dict[bytes, int]) -> list[bytes | None]:
         stored = self._state.read([(partitions[key], key) for key in keys])
@@ -244,9 +260,9 @@ class Worker:
     async def _checkpoint(self) -> None:
         self._clients.fetcher.check_membership()
         self._check_partitions()
-        await self._save(self._owned)
         old = time.monotonic() - _RECLAIM_EVERY
         unclaimed = [part for part in self._owned if not part.producer_id or (part.serving and part.claimed_at < old)]
+        await self._save(unclaimed)
         # A commit only succeeds for a member of the group, so a deposed worker does not claim its way back.
         if await self._commit(always=bool(unclaimed)):
             await self._claim(unclaimed)
@@ -282,10 +298,14 @@ class Worker:
         return True
 
     async def _expire(self) -> None:
-        """Remove idle users' clicks and lists, and later what was remembered of them. All must be saved."""
+        """Remove idle users' clicks and lists, and later what was remembered of them."""
         policy, batch, now = self._engine.policy, RoutedBatch(), now_ms()
         stale = self._state.sweep({kind: now - life for kind, life in history_store.lifetimes(policy).items()})
-        expiring = [(part, stale[part.number]) for part in self._owned if part.serving and part.number in stale]
+        expiring = [
+            (part, [key for key in stale[part.number] if key not in part.unsaved])
+            for part in self._owned
+            if part.serving and part.number in stale
+        ]
         for partition, keys in expiring:
             batch.partitions |= {key[1:].decode(): partition.number for key in keys if key[:1] == history_store.USER}
             self._metrics.expired.inc(len(keys))

@@ -73,6 +73,7 @@ class Fetcher:
         self._in_flight: dict[int | None, asyncio.Task[None]] = {}
         self._all_asked = False  # whether a fetch is in flight for every partition
         self._waiter: asyncio.Future[None] | None = None
+        self._waiter_at_tick: object = None
         self._failure: Exception | None = None
         self.ends: dict[TopicPartition, int] = {}  # the high watermarks that were last heard
         self._tick()
@@ -183,5 +184,8 @@ class Fetcher:
             self._waiter.set_result(None)
 
     def _tick(self) -> None:
-        self._wake()
+        """End a poll that has waited since the last tick. A timeout for each would cost more."""
+        if self._waiter is self._waiter_at_tick:
+            self._wake()
+        self._waiter_at_tick = self._waiter
         asyncio.get_running_loop().call_later(_WAIT, self._tick)

@@ -76,6 +76,14 @@ class TopicReader:
             self._assign(len(partitions))
         return [record for records in fetched.values() for record in records if self._key in (None, record.key)]
 
+    def ends(self) -> dict[int, int]:
+        """Each partition's end, as last heard."""
+        return {place.partition: self._consumer.highwater(place) or 0 for place in self._assigned}
+
+    def positions(self) -> dict[int, int]:
+        """Unlike `offsets`, these are past transactions' markers too."""
+        return {place.partition: self._consumer.position(place) for place in self._assigned}
+
     def backlog(self) -> Iterator[ConsumerRecord]:
         while not self.caught_up:
             yield from self.poll(0.1)

@@ -1,6 +1,8 @@
 """Events into examples, through the same histories that the worker keeps."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -52,6 +54,9 @@ class ExampleCollector:
         self.histories = history_store.MemoryHistoryStore()
         self.profiles: dict[str, Attributes] = {}
         self.share = 1.0  # of users whose histories are held
+        self.max_share = 1.0
+        self.max_examples = math.inf  # in `sequences`
+        self._learned_share = 1.0  # of users whose clicks become examples, if they are held
         self.sequences: list[TrainingSequence] = []
         self.validation: list[TrainingSequence] = []
         self.size = 0  # examples in `sequences`
@@ -123,6 +128,7 @@ class ExampleCollector:
     def take(self) -> list[TrainingSequence]:
         sequences, self.sequences, self.size = self.sequences, [], 0
         self._open.clear()
+        self._learned_share = 1.0
         return sequences
 
     def _start_sequence(self, user: str, history: History) -> TrainingSequence:
@@ -133,7 +139,9 @@ class ExampleCollector:
         self.visits[not linked] += 1
         if not linked and not self.learns_returns:
             return
-        held_out = sample_rank(entry.user.encode()) < self._settings.held_out * self.share
+        if (rank := sample_rank(entry.user.encode())) >= self._learned_share:
+            return
+        held_out = rank < self._settings.held_out * self.share
         if not entry.size:
             (self.validation if held_out else self.sequences).append(entry)
         entry.sequence.session.append(click)
@@ -141,9 +149,21 @@ class ExampleCollector:
         self._validation_grew |= held_out
 
     def _forget(self, user: str) -> None:
-        self.sequences = [entry for entry in self.sequences if entry.user != user]
-        self.validation = [entry for entry in self.validation if entry.user != user]
+        self._keep_examples(lambda other: other != user)
+
+    def _keep_examples(self, of: Callable[[str], bool]) -> None:
+        self.sequences = [entry for entry in self.sequences if of(entry.user)]
+        self.validation = [entry for entry in self.validation if of(entry.user)]
         self.size = examples_in(self.sequences)
+
+    def _thin(self, share: float, now: int) -> None:
+        """Nothing is kept of those who leave the sample, since their `forget` would go unheard."""
+        self.share, records = share, self.histories.records
+        keys = chain(records[history_store.USER], records[history_store.DORMANT])
+        self.histories.write(dict.fromkeys([key for key in keys if sample_rank(key[1:]) >= share]), now)
+        self.profiles = {user: profile for user, profile in self.profiles.items() if self.holds(user)}
+        self._open = {user: entry for user, entry in self._open.items() if self.holds(user)}
+        self._keep_examples(self.holds)
 
     def _bound(self, now: int) -> None:
         self.histories.expire(now, self._policy)
@@ -151,11 +171,15 @@ class ExampleCollector:
         while len(dormant) > self._settings.max_users:
             dormant.popitem(last=False)
         if max(held := len(active), len(self.profiles) / _PROFILES_PER_HISTORY) > self._settings.max_users:
-            self.share *= 0.8
-            self.histories.write(dict.fromkeys([key for key in active if sample_rank(key[1:]) >= self.share]), now)
-            self.profiles = {user: profile for user, profile in self.profiles.items() if self.holds(user)}
+            self._thin(self.share * 0.8, now)
+        elif self.share > self.max_share:
+            self._thin(self.max_share, now)
         elif max(held, len(self.profiles)) < self._settings.max_users / 4:
-            self.share = min(self.share * 1.001, 1.0)
+            self.share = min(self.share * 1.001, self.max_share)
+        while self.size > self.max_examples:
+            self._learned_share = share = min(self._learned_share, self.share) * 0.8
+            self.sequences = [entry for entry in self.sequences if sample_rank(entry.user.encode()) < share]
+            self.size = examples_in(self.sequences)
         surplus = examples_in(self.validation) - VALIDATION_EXAMPLES if self._validation_grew else 0
         self._validation_grew = False
         while self.validation and surplus >= self.validation[0].size:

@@ -31,6 +31,7 @@ class Update:
 class Schedule:
     def __init__(self, learner: Learner, weights: Weights | None, now: int) -> None:
         self.learner, self._settings = learner, learner.config.schedule
+        learner.collector.max_examples = max(self._settings.max_examples, 2 * self._settings.min_examples)
         self.best = weights  # the newest weights that passed, which a rollback may keep from serving
         self._next_refresh = now
         self._next_round = _next_multiple(now, self._settings.retrain_every)

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 
@@ -15,22 +16,29 @@ from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 from liverecall.model.store.model_store import ModelStore
 from liverecall.monitoring import Monitor
+from liverecall.settings import SECOND
 from liverecall.topics import cluster
 from liverecall.topics.catalogue import CatalogueReader
 from liverecall.topics.reader import ConsumerRecord, TopicReader, profiles
 from liverecall.topics.settings import KafkaSettings
 from liverecall.trainer import checkpoint
+from liverecall.trainer.lag import Lag
 from liverecall.trainer.learner import Learner, TrainingConfig
 from liverecall.trainer.schedule import Schedule, Update
 from liverecall.trainer.versions import publish, serving_weights
 
 log = logging.getLogger(__name__)
 
+_PAUSE = 0.1  # seconds in which clicks collect, since a poll for each would cost more than they do
+
 
 class TrainerMetrics(Monitor):
     def __init__(self) -> None:
         super().__init__(patience=3600)  # the first round on a long backlog is the slowest step
         self.events = self.gauge("trainer_events", "Clicks taken in since training began.")
+        self.lag_events = self.gauge("trainer_lag_events", "Clicks that wait for the trainer.")
+        self.lag = self.gauge("trainer_lag_seconds", "How long the oldest of them has waited, or the trainer has run.")
+        self.share = self.gauge("trainer_user_share", "The share of users whose clicks are counted.")
         self.round = self.gauge("trainer_round_seconds", "How long the last round took.")
         self.validation = self.gauge("trainer_validation", "The newest weights' figures on held-out users.", "figure")
         self.recall = self.gauge(
@@ -89,12 +97,17 @@ class Trainer:
             registry.admit_described(registry.catalogue.items)
             self._set_profiles(users.backlog())
             log.info("Training on %s, with %s clicks taken in so far", kafka.clicks_topic, f"{self._learner.events:,}")
+            self._lag = Lag(time.time(), patience=2 * self._config.schedule.refresh_index_every / SECOND)
+            self._metrics.lag.set_function(lambda: time.time() - self._lag.read_until)
             self._metrics.ready, next_save = True, now_ms() + self._config.schedule.retrain_every
             while not self.stopping.is_set():
                 self._metrics.heartbeat()
-                items.poll(0.01)
-                self._set_profiles(users.poll(0.01))
+                if not self._lag.events:
+                    self.stopping.wait(_PAUSE)
+                items.poll(0)
+                self._set_profiles(users.poll(0))
                 self._observe(clicks.poll(0.1))
+                self._follow_lag(clicks)
                 # On a backlog, popularity is that of the past: publish only if there is no model at all.
                 update = (
                     self._schedule.tick(now_ms())
@@ -144,9 +157,20 @@ class Trainer:
         self._learner.observe([event for event in events if event.click.time > skip or event.click.type == FORGET])
         self._metrics.events.set(self._learner.events)
 
+    def _follow_lag(self, clicks: TopicReader) -> None:
+        collector, lag = self._learner.collector, self._lag
+        lag.follow(time.time(), clicks.positions(), clicks.ends())
+        collector.max_share = lag.share(collector.share, collector.max_share)
+        if collector.max_share < collector.share:
+            log.warning("%s clicks behind: going on with %.0f%% of users", f"{lag.events:,}", 100 * collector.max_share)
+        self._metrics.lag_events.set(lag.events)
+        self._metrics.share.set(collector.share)
+
     def _publish(self, update: Update) -> None:
         if update.weights:
             log.info("New weights, after a round of %.1f s", update.round_seconds)
         self._metrics.count(update, self._learner)
-        if version := publish(self._store, self._learner, update.weights, self._serving, self._lists):
+        if version := publish(
+            self._store, self._learner, update.weights, self._serving, self._lists, self._lag.read_until
+        ):
             self._serving = version.weights

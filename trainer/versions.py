@@ -61,16 +61,23 @@ def start_over(learner: Learner) -> None:
 
 
 def publish(
-    store: ModelStore, learner: Learner, new: Weights | None, held: Weights | None, lists: ListSettings | None
+    store: ModelStore,
+    learner: Learner,
+    new: Weights | None,
+    held: Weights | None,
+    lists: ListSettings | None,
+    read_until: float | None = None,
 ) -> Version | None:
     """Store a refresh, and `new` weights if there are some. `held` are those that served before.
 
-    Without `lists`, the rules that an export follows stay as they are.
+    Without `lists`, the rules that an export follows stay as they are. A refresh is only as new as the clicks in it:
+    those that had come by `read_until`, if more have come since.
     """
     if not (serving := new if new and not store.pinned else serving_weights(store, held or new)):
         return None
     version = build_version(learner, serving)
     version.refresh.rules = lists.model_dump() if lists else store.rules()
+    version.refresh.created = read_until or version.refresh.created
     store_catalogue(store, learner, version.catalogue)
     if version.counts[0].whole:
         store.counts.start_over(version.counts)

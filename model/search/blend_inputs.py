@@ -23,7 +23,8 @@ _F, _LOGARITHMS = Feature, int(Feature.COUNT_SCORE)
 _CLICK_COLUMNS = (1, 3, 5, 6, 8, 9, 10, 11)  # of Counts.clicks, in the order of their features
 _ATTRIBUTE_CLICKS = 50
 _COLUMNS = np.tile(np.arange(len(Feature)), 32)  # of many candidates in a row, which makes a loop that vectorises
-_ADDED, _IS_LOGARITHM = (_COLUMNS < _LOGARITHMS).astype(np.float32), (_COLUMNS <= _LOGARITHMS).astype(np.int32)
+_ADDED, _KEPT = (_COLUMNS < _LOGARITHMS).astype(np.float32), (_COLUMNS > _LOGARITHMS).astype(np.float32)
+_SCALES = (1 - _KEPT) / np.float32(6 << 23)  # so that COUNT_SCORE is about ln / 4
 
 
 class Items(NamedTuple):
@@ -161,9 +162,9 @@ def _count(tokens: NDArray[np.int32], row: int) -> int:
 @njit(cache=True, nogil=True, fastmath=True)
 def take_logarithms(features: Floats) -> None:
     """A float's bits are its base-2 logarithm to within 0.09, which is all that an input needs."""
-    flat, scale = features.reshape(-1), np.float32(1 / 6 / (1 << 23))  # so that COUNT_SCORE is about ln / 4
+    flat = features.reshape(-1)
     for start in range(0, len(flat), len(_ADDED)):
         part = flat[start : start + len(_ADDED)]
         for entry in range(len(part)):
             bits = np.float32(part[entry] + _ADDED[entry]).view(np.int32)
-            part[entry] = np.float32(np.int32(bits - (127 << 23))) * scale if _IS_LOGARITHM[entry] else part[entry]
+            part[entry] = np.float32(np.int32(bits - (127 << 23))) * _SCALES[entry] + part[entry] * _KEPT[entry]

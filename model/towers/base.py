@@ -35,6 +35,7 @@ class Step(NamedTuple):
     memory: Tensor  # [B, P, memory_size]; P is the largest `position`, and only that many entries of each hold anything
     position: Tensor  # [B] how many clicks of the session came before
     wanted: Tensor  # [B, T] where interests are asked for
+    all_wanted: bool  # whether that is known to be everywhere
 
 
 class Stepped(NamedTuple):

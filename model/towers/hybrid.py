@@ -5,7 +5,6 @@ Each tensor operation costs a few microseconds however small it is, so a single 
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from liverecall.model.settings import TowerSettings
 from liverecall.model.towers.base import Past, Step, Stepped, Tower
@@ -19,6 +18,8 @@ from liverecall.model.towers.layers import (
 
 
 class Hybrid(Tower):
+    one: Tensor
+
     def __init__(self, settings: TowerSettings) -> None:
         d, k, views = settings.width, settings.interests, 4
         super().__init__(settings, k, carry_size=3 * d + k * (d + 1), memory_size=2 * d)
@@ -35,6 +36,7 @@ class Hybrid(Tower):
         self.fading = nn.Parameter(torch.linspace(-3, 0, k))
         self.direct = nn.Linear(d, k * d)
         self.gate_short, self.gate_long = nn.Linear(d, d), nn.Linear(d, d, bias=False)
+        self.register_buffer("one", torch.ones(1), persistent=False)
         self.normalised = settings.normalised
         # Of the clicked items' own vectors in the pooling, and of the interests. The first lets a tower that has
         # learned little list what is like the last clicks.
@@ -46,10 +48,10 @@ class Hybrid(Tower):
     def begin(self, past: Past) -> Tensor:
         count = past.clicks.size(0)
         owners, ranks = past.clicks.nonzero().unbind(1)  # [M]: most histories are short, so none is padded
-        clicks = past.vectors.index_select(0, past.clicks.masked_select(past.clicks > 0)) * self.scale  # [M, d]
+        clicks = past.vectors.index_select(0, past.clicks[owners, ranks]) * self.scale  # [M, d]
         weights = segment_softmax(self.salience(clicks) + self.recency.index_select(0, ranks), owners, count)
         views = segment_mix(weights, clicks, owners, count).flatten(1)  # [B, views * d]
-        size = past.clicks.count_nonzero(1).log1p().unsqueeze(1) / 2
+        size = (past.clicks > 0).sum(1).log1p().unsqueeze(1) / 2.0
         known = torch.cat([self.drop(views), past.profile * self.scale, size, past.resumed.unsqueeze(1)], 1)
         long = self.long_feed(self.long(known))  # [B, d]
         sums = long.new_zeros(count, self.interests * (self.width + 1))
@@ -57,14 +59,14 @@ class Hybrid(Tower):
 
     def advance(self, step: Step) -> Stepped:
         long, short, carry, memory = self.short_term(step)
-        return Stepped(torch.lerp(short, long, self.gate(long, short)) * self.gains[1], carry, memory)
+        return Stepped(torch.lerp(short, long.unsqueeze(1), self.gate(long, short)) * self.gains[1], carry, memory)
 
     def gate(self, long: Tensor, short: Tensor) -> Tensor:
         """How much of each interest comes from the long-term vector: [N, K, d]."""
-        return torch.sigmoid(self.gate_short(short) + self.gate_long(long) - 1)
+        return torch.sigmoid(self.gate_short(short) + self.gate_long(long).unsqueeze(1) - 1.0)
 
     def short_term(self, step: Step) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The long-term vector [N, 1, d] and short-term interests [N, K, d], then the carry and the memory."""
+        """The long-term vector [N, d] and short-term interests [N, K, d], then the carry and the memory."""
         d, k, (count, clicks) = self.width, self.interests, step.wanted.size()
         long, hidden, cell, sums = step.carry.split([d, d, d, k * (d + 1)], 1)
         states, hidden, cell, memory = self.states(step, long, hidden, cell)
@@ -72,18 +74,18 @@ class Hybrid(Tower):
         # K running softmaxes: a weighted sum of states, with the sum of the weights as its last entry.
         weights, kept = self.pooling(states, clicks)
         values = torch.addcmul(states.view_as(step.items), self.drop(step.items), self.gains[0], value=8 * self.scale)
-        added = weights.bmm(pad(values, [0, 1], value=1.0)).view(count, clicks, k, d + 1)
+        added = weights.bmm(torch.cat([values, self.one.expand(count, clicks, 1)], 2)).view(count, clicks, k, d + 1)
         sums = torch.addcmul(added, kept, sums.view(count, 1, k, d + 1))
         carry = torch.cat([long, hidden, cell, sums.select(1, -1).flatten(1)], 1)
 
         sums = sums.flatten(0, 1)
-        if clicks > 1 or not bool(step.wanted.all()):
+        if clicks > 1 or not step.all_wanted:
             places = step.wanted.flatten().nonzero().flatten()
             sums, states = sums.index_select(0, places), states.index_select(0, places)
             long = long.index_select(0, places // clicks)
         pooled, total = sums.split([d, 1], 2)
         return (
-            long.unsqueeze(1),
+            long,
             torch.addcdiv(self.direct(states).view(-1, k, d), pooled, total, value=0.5),
             carry,
             memory,
@@ -93,7 +95,7 @@ class Hybrid(Tower):
         """Each click's state [B * T, d], the LSTM's last state, and the new keys and values."""
         inputs, lstm = self.drop((step.items + step.profiles) * self.scale), self.lstm
         flat = inputs.flatten(0, 1)
-        weights = [lstm.weight_ih_l0, lstm.weight_hh_l0, lstm.bias_ih_l0, lstm.bias_hh_l0]
+        weights: list[Tensor] = [lstm.weight_ih_l0, lstm.weight_hh_l0, lstm.bias_ih_l0, lstm.bias_hh_l0]  # type: ignore[list-item]
         if inputs.size(1) == 1:  # torch's sequence kernel takes longer to set up than its cell takes to run
             hidden, cell = torch.lstm_cell(flat, [hidden, cell], weights[0], weights[1], weights[2], weights[3])
             outputs = hidden
@@ -108,7 +110,7 @@ class Hybrid(Tower):
 
     def pooling(self, states: Tensor, clicks: int) -> tuple[Tensor, Tensor]:
         """The weight that at click t interest k gives click j [B, T * K, T], and gives all before these [T, K, 1]."""
-        salience = (5 * torch.tanh(self.pool(states) / 5)).exp()  # bounded, so the sums need no running maximum
+        salience = (5.0 * torch.tanh(self.pool(states) / 5.0)).exp()  # bounded, so the sums need no running maximum
         weights, fading = salience.view(-1, clicks, self.interests).transpose(1, 2), -self.fading.exp().unsqueeze(1)
         if clicks > 1:  # the new clicks fade among themselves too
             times = torch.arange(clicks, device=states.device)

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, embedding_bag, pad, scaled_dot_product_attention
+from torch.nn.functional import embedding, embedding_bag, scaled_dot_product_attention
 
 
 def masked_softmax(logits: Tensor, real: Tensor) -> Tensor:
@@ -52,11 +52,16 @@ def squash(vectors: Tensor) -> Tensor:
 class CausalAttention(nn.Module):
     """Multi-head self-attention of new positions over themselves and over cached keys and values."""
 
+    hidden: Tensor
+
     def __init__(self, width: int, heads: int, by_distance: bool) -> None:
         super().__init__()
         self.heads = heads
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
+        self.register_buffer(
+            "hidden", torch.full((1, heads), -1e9), persistent=False
+        )  # the bias of what may not be read
         slopes = 0.5 ** torch.arange(1, heads + 1)
         self.distance = nn.Parameter(-torch.arange(64)[:, None].sqrt() * slopes * by_distance, by_distance)
 
@@ -72,7 +77,7 @@ class CausalAttention(nn.Module):
         if count > 1 and earlier > 0:  # shorter sessions' new clicks move up to their old ones
             known.scatter_(1, now.expand_as(fresh), fresh)
         distance = (now - places).clamp(0, 64)  # [B, T, P + T]; 0 for the future and for padding
-        bias = embedding(distance, pad(self.distance, [0, 0, 1, 0], value=-1e9)).permute(0, 3, 1, 2)
+        bias = embedding(distance, torch.cat([self.hidden, self.distance])).permute(0, 3, 1, 2)
         keys, values = known.view(count, earlier + clicks, 2 * self.heads, -1).transpose(1, 2).chunk(2, 1)
         queries = self.query(states).view(count, clicks, self.heads, -1).transpose(1, 2)
         mixed = scaled_dot_product_attention(queries, keys, values, bias)

@@ -72,3 +72,25 @@ def test_an_expected_failure_is_one_line(tmp_path):
 
 def test_ids_cannot_steer_the_terminal():
     assert printable("é\x1b[2J") == "é\\x1b[2J"
+
+
+def test_every_thread_keeps_to_the_cores_that_were_asked_for():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from liverecall.cli.process import configure_threads
+configure_threads(1)
+import faiss, torch
+print(ThreadPoolExecutor().submit(lambda: (faiss.omp_get_max_threads(), torch.get_num_threads())).result())
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": "8"})
+        == b"(1, 1)\n"
+    )
+
+
+def test_listing_and_pinning_models_loads_no_torch(store):
+    for action in (["list"], ["rollback", "w000001"], ["release"]):
+        line = [sys.executable, "-X", "importtime", "-m", "liverecall", "models", *action, f"--models={store.folder}"]
+        imports = subprocess.run(line, check=True, capture_output=True, text=True).stderr
+        assert " liverecall.model.store.folder" in imports
+        assert " torch" not in imports

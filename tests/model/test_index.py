@@ -15,7 +15,7 @@ from liverecall.model.search.calibration import agreement
 from liverecall.model.search.counts import counts_of
 from liverecall.model.search.faiss_index import FaissIndex
 from liverecall.model.search.index import HOT
-from liverecall.model.search.topk import Seen, nothing_seen
+from liverecall.model.search.topk import Seen, empty_top, merge, nothing_seen
 from liverecall.model.settings import ListSettings, TowerSettings
 from liverecall.model.version import Refresh, Version, Weights, WeightsInfo
 from liverecall.model.vocabulary import ITEM, token_names
@@ -147,3 +147,17 @@ def test_a_price_means_the_same_however_it_is_written(price):
 def test_a_rule_on_an_attribute_value_or_id_that_no_item_has_is_pointed_out(version, caplog):
     index_of(version, deny="brnad=1,brand=1,brand=nobody,item_id=7,item_id=x,lot=>5,prize=>5", cap="lot=5")
     assert [record.args[0] for record in caplog.records] == ["brand=nobody", "brnad=1", "item_id=x", "prize"]
+
+
+@pytest.mark.parametrize("cap", [0, 2])
+def test_merging_many_at_once_equals_a_stable_sort_ties_included(cap):
+    random = np.random.default_rng(cap)
+    for _ in range(50):
+        count, size = random.integers(1, 40), random.integers(1, 120)
+        rows, groups = random.permutation(size).astype(np.int32) + 1, random.integers(1, 9, size + 1, np.int32)
+        scores, top = random.integers(-9, 9, size).astype(np.float32), empty_top(1, count)
+        for part in np.split(np.arange(size), np.sort(random.integers(size, size=3))):
+            merge(top, 0, rows[part], scores[part], -rows[part], groups, cap)
+        best = rows[np.argsort(-scores, kind="stable")]
+        best = [row for place, row in enumerate(best) if not cap or (groups[best[:place]] == groups[row]).sum() < cap]
+        assert top.rows[0, : len(best)].tolist() == (-top.interests[0, : len(best)]).tolist() == best[:count]

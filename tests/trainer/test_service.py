@@ -1,15 +1,24 @@
 """Real trainer and worker processes on Apache Kafka."""
 
 import json
-from functools import partial
+import time
+from functools import partial, partialmethod
 
 from liverecall.model.store.model_store import ModelStore
+from liverecall.topics import reader
+from liverecall.trainer.learner import Learner
 from tests.harness.deployment import wait_for
 from tests.stream.test_worker import listed
 from tests.support import ITEMS, click, lists_in, shoppers
 from tests.trainer.test_schedule import later
 
 QUICK = ("--refresh-index-every=300ms", "--retrain-every=1s", "--min-examples=50")
+
+
+def read_slowly():
+    reader.KafkaConsumer.poll = partialmethod(reader.KafkaConsumer.poll, max_records=1)
+    observe = Learner.observe
+    Learner.observe = lambda *arguments: time.sleep(0.05) or observe(*arguments)
 
 
 def has_taken(trainer, total):
@@ -79,3 +88,14 @@ def test_under_a_rollback_new_items_still_reach_the_lists(deployment, store):
     wait_for(lambda: len(store.names()) > 2)
     released = store.release().weights
     wait_for(lambda: released in (worker.get("/metrics") or ""))
+
+
+def test_a_stalled_trainer_shows_its_lag_and_its_refreshes_are_only_as_new_as_their_clicks(deployment, store):
+    trainer = deployment.trainer(*QUICK, prepare=read_slowly).ready()
+    wait_for(lambda: 0 < trainer.metric("trainer_lag_seconds") < 1)
+    deployment.send_backlog(later(200))
+    sent = time.time()
+    wait_for(lambda: trainer.metric("trainer_lag_seconds") > 3 and trainer.metric("trainer_lag_events"))
+    refresh = store.required_pointer().refresh
+    wait_for(lambda: store.required_pointer().refresh != refresh)
+    assert store.require().refresh.created < sent + 1 < time.time() - 1
