@@ -15,12 +15,14 @@ tests:
   - {series: liverecall_refused_versions_total, values: 1x30}
   - {series: liverecall_trainer_withheld_total, values: 0x10 1x20}
   - {series: liverecall_trainer_index_recall, values: 0.99x30}
+  - {series: liverecall_trainer_lag_seconds, values: 1x30}
   alert_rule_test:
   - {eval_time: 25m, alertname: LiverecallDown}
   - {eval_time: 25m, alertname: LiverecallLagging}
   - {eval_time: 25m, alertname: LiverecallSlow}
   - {eval_time: 25m, alertname: LiverecallRejecting}
   - {eval_time: 25m, alertname: LiverecallStaleIndex}
+  - {eval_time: 25m, alertname: LiverecallTrainerLagging}
   - {eval_time: 25m, alertname: LiverecallVersionRefused}
   - {eval_time: 25m, alertname: LiverecallWeightsWithheld}
   - {eval_time: 25m, alertname: LiverecallPoorIndex}
@@ -108,3 +110,13 @@ tests:
     exp_alerts:
     - exp_labels: {}
       exp_annotations: {summary: The index misses over 5% of what exact search finds.}
+- name: LiverecallTrainerLagging
+  interval: 1m
+  input_series:
+  - {series: liverecall_trainer_lag_seconds, values: 0+60x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: LiverecallTrainerLagging
+    exp_alerts:
+    - exp_labels: {}
+      exp_annotations: {summary: 'The trainer stays behind the clicks, so popularity is stale. Give it a whole core.'}

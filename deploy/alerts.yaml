@@ -30,7 +30,7 @@ groups:
     expr: max(liverecall_trainer_lag_seconds) > 300
     for: 15m
     annotations:
-      summary: The trainer is behind the clicks although it thins them by itself, so popularity is stale. Give it a whole core.
+      summary: The trainer stays behind the clicks, so popularity is stale. Give it a whole core.
   - alert: LiverecallVersionRefused
     expr: sum(increase(liverecall_refused_versions_total[15m])) > 0
     for: 1m

@@ -105,7 +105,9 @@ class Fetcher:
     async def poll(self, most: int) -> dict[TopicPartition, list[ConsumerRecord]]:
         """What has arrived, or else what arrives next. Returns within a moment, with nothing if need be."""
         self.prefetch()
-        if not self._arrived:
+        if self._arrived:
+            await asyncio.sleep(0)  # for the group's heartbeats
+        else:
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
         if self._failure:
@@ -142,7 +144,8 @@ class Fetcher:
         try:
             session.follow(response := await self._client.send(leader, session.request(positions)))
         except errors.KafkaError as error:
-            log.warning("A fetch from broker %d is tried again after %r", leader, error)
+            if session.epoch:  # once, however long it lasts
+                log.warning("Fetching from broker %d is tried again after %r", leader, error)
             session.epoch = 0
             return False
         fine = not response.error_code and bool(response.session_id or response.topics)
@@ -165,7 +168,7 @@ class Fetcher:
         if isinstance(error, errors.TopicAuthorizationFailedError):
             raise error
         if not isinstance(error, errors.OffsetOutOfRangeError):
-            log.info("Partition %d of %s is fetched again after %r", place.partition, place.topic, error)
+            log.debug("Partition %d of %s is fetched again after %r", place.partition, place.topic, error)
             return False
         first = (await self._consumer.beginning_offsets([place]))[place]
         log.warning(

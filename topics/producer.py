@@ -62,7 +62,7 @@ class FencedProducer:
     """
 
     def __init__(self, settings: KafkaSettings, batch_bytes: int = BATCH_BYTES) -> None:
-        self._settings, self._batch_bytes = settings, batch_bytes
+        self._settings, self._batch_bytes, self._failing = settings, batch_bytes, False
 
     async def open(self) -> None:
         self._client = AIOKafkaClient(**connection(self._settings))  # which needs a running loop
@@ -96,6 +96,7 @@ class FencedProducer:
             requests = [self._produce(leader, places, queues, offsets) for leader, places in by_leader.items()]
             if not (all(await asyncio.gather(*requests)) if requests[1:] else await requests[0]):
                 await asyncio.gather(self._client.force_metadata_update(), asyncio.sleep(RETRY_BACKOFF))
+        self._failing = False
         return offsets
 
     def _by_leader(
@@ -127,7 +128,7 @@ class FencedProducer:
         try:
             response = await self._client.send(leader, request)
         except errors.KafkaError as error:
-            return _retried(error)
+            return self._retried(error)
         done = True
         for topic, partitions in response.topics:
             for partition, code, offset, *_ in partitions:
@@ -135,10 +136,18 @@ class FencedProducer:
                 if code == errors.InvalidProducerEpoch.errno:
                     offsets[batch.producer] = None
                 elif code and code != errors.DuplicateSequenceNumber.errno:
-                    done = _retried(errors.for_code(code)(topic))
+                    done = self._retried(errors.for_code(code)(topic))
                 elif queues[topic, partition].popleft() and offsets[batch.producer] is not None:
                     offsets[batch.producer] = offset + batch.records
         return done
+
+    def _retried(self, error: errors.KafkaError) -> bool:
+        if not error.retriable:
+            raise error
+        if not self._failing:  # once, however long it lasts
+            log.warning("Writing to Kafka is tried again after %r", error)
+        self._failing = True
+        return False
 
     def _batches(self, producer: ProducerId, place: Place, messages: list[Message]) -> Iterator[_Batch]:
         now, done = now_ms(), 0
@@ -151,13 +160,6 @@ class FencedProducer:
                 count += 1
             producer.sequences[place], done = (sequence + count) % _SEQUENCES, done + count
             yield _Batch(producer, builder.build(), count)
-
-
-def _retried(error: errors.KafkaError) -> bool:
-    if not error.retriable:
-        raise error
-    log.warning("A write to Kafka is tried again after %r", error)
-    return False
 
 
 async def with_timeout(stopping: Coroutine[Any, Any, None]) -> None:

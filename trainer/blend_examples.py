@@ -20,10 +20,10 @@ from liverecall.events.history import HistoryPolicy
 from liverecall.model.catalogue import Catalogue
 from liverecall.model.settings import ListSettings
 from liverecall.model.version import Version
-from liverecall.trainer.blend import BlendLearner
+from liverecall.trainer.blend import MAX_EXAMPLES, BlendLearner
 from liverecall.trainer.examples import ExampleCollector
 
-_LISTS_PER_PERIOD = 300  # the most that are made for each refresh
+_LISTS_PER_PERIOD, _ONCE_FULL = 300, 100  # the most that are made for each refresh, and once they only replace others
 # Loading a version costs more than a few lists. So with enough examples, quiet periods get lists only now and then.
 _ENOUGH, _QUIET, _ONE_IN = 5000, 10, 4
 _MOST_QUEUED = 3000  # events and versions
@@ -114,11 +114,12 @@ class BlendExamples:
     def _ask(self, events: Sequence[Event]) -> dict[int, _List]:
         period, collector, asked = events[0].click.time // self._period, self._collector, {}
         count = self._asked[1] if period <= self._asked[0] else 0
-        if count >= _LISTS_PER_PERIOD or not (self._queue or self._model.recommender):
+        most = _LISTS_PER_PERIOD if len(self._blend) < MAX_EXAMPLES else _ONCE_FULL
+        if count >= most or not (self._queue or self._model.recommender):
             return {}
         if len(self._blend) >= _ENOUGH and self._asked[1] < _QUIET and period % _ONE_IN:
             return {}
-        events = [event for event in events if collector.holds(event.user)][: _LISTS_PER_PERIOD - count]
+        events = [event for event in events if collector.holds(event.user)][: most - count]
         self._asked, self._queued = (period, count + len(events)), self._queued + len(events)
         self._queue = self._queue or [([], [])]
         histories = history_store.load([event.user for event in events], collector.histories.read)

@@ -52,8 +52,12 @@ class TrainingWindow:
         self._sizes = self.features.session.lengths - self._first
         self.size = int(self._sizes.sum())
 
+    def overlap(self, shares: Doubles) -> float:
+        """The share of this window's traffic that another has in common, given by item row."""
+        return float(np.minimum(self._shares, shares[self.features.rows[: len(self._shares)]]).sum())
+
     def groups(self, size: int, random: np.random.Generator) -> list[Ints]:
-        """Lessons of like length, about `size` examples to a group, in random order."""
+        """Sequences of like length, about `size` examples to a group, in random order."""
         lengths = self.features.session.lengths
         order = np.argsort(lengths + random.random(len(lengths)))
         steps = max(round(self.size / size), 1)
