@@ -15,7 +15,6 @@ ONLINE_LR_SCALE = 0.25  # the share of the rates that `train` ends on, and that 
 _WARM_UP = 20_000  # examples
 _PATIENCE = 2
 _STEADY = DAY  # a half-life of popularity from which the order of examples is not worth keeping
-_STALE = 0.25  # the share of past traffic that today's has in common, below which that past teaches little
 
 Progress = Callable[[str, float, float], None]  # a task, how much is done, and of how much
 
@@ -63,8 +62,6 @@ def fit(
     learner.close_window()
     training, examples = learner.config.training, learner.examples
     total, done = max(min(training.epochs * examples, training.budget), examples, 1), 0
-    if _only_newest_matter(learner, newest := training.budget // 4):
-        total = newest
 
     def lr_scale(size: int) -> float:
         nonlocal done
@@ -89,13 +86,6 @@ def fit(
     learner.windows.clear()
     progress("Training", total, total)
     return best_epoch
-
-
-def _only_newest_matter(learner: Learner, examples: int) -> bool:
-    """Whether, as on a busy news site, all but this many examples concern items that few click any more."""
-    if learner.examples <= examples or learner.counter.half_life >= _STEADY:
-        return False
-    return _newest(learner.windows, examples)[0].overlap(learner.counter.shares()) < _STALE
 
 
 def _newest(windows: Sequence[TrainingWindow], examples: int) -> list[TrainingWindow]:

@@ -52,10 +52,6 @@ class TrainingWindow:
         self._sizes = self.features.session.lengths - self._first
         self.size = int(self._sizes.sum())
 
-    def overlap(self, shares: Doubles) -> float:
-        """The share of this window's traffic that another has in common, given by item row."""
-        return float(np.minimum(self._shares, shares[self.features.rows[: len(self._shares)]]).sum())
-
     def groups(self, size: int, random: np.random.Generator) -> list[Ints]:
         """Sequences of like length, about `size` examples to a group, in random order."""
         lengths = self.features.session.lengths
