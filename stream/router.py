@@ -24,6 +24,8 @@ class RoutedBatch:
     events: list[Event] = field(default_factory=list)
     partitions: dict[str, int] = field(default_factory=dict)  # each user's partition
     outgoing: dict[int, MessagesByPartition] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+    # Rejects and forwards. A deposed owner's would only be repeats, so they need no fencing, and go under one id.
+    passed_on: MessagesByPartition = field(default_factory=lambda: defaultdict(list))
     rejected: int = 0
     forwarded: int = 0
 
@@ -55,7 +57,7 @@ class Router:
                         events.append(decode(record.value, record.timestamp, partition, record.offset))
                     sources.append(record)
                 except InvalidEventError as error:
-                    batch.outgoing[partition][self._settings.rejected_topic, 0].append(rejection(record, error))
+                    batch.passed_on[self._settings.rejected_topic, 0].append(rejection(record, error))
                     batch.rejected += 1
         places = partition_of([event.user.encode() for event in events], self._partitions)
         for event, record, partition_number in zip(events, sources, places):
@@ -65,7 +67,7 @@ class Router:
             else:
                 origin = [("origin", b"%d %d %d" % (record.timestamp, event.partition, event.offset))]
                 message = Message(event.user.encode(), record.value, origin)
-                batch.outgoing[record.partition][self._forward, partition_number].append(message)
+                batch.passed_on[self._forward, partition_number].append(message)
                 batch.forwarded += 1
         return batch
 

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 MAX_BATCH = 4096
 _SAVE_AFTER = 1.0  # seconds that a change may wait for the changelog, and so what a crash makes a worker repeat
+_IDLE_AFTER = 0.15  # seconds without a click, after which all is saved
 _CHECKPOINT_EVERY = 1.0  # seconds between commits
 _SAVE_AT = 192  # changed records of a partition, at which it is saved sooner
 _RECLAIM_EVERY = 3600.0  # well inside the day after which a broker forgets an idle producer's epoch
@@ -74,7 +75,7 @@ class Worker:
         self._partitions: dict[int, Partition] = {}
         self._owned: list[Partition] = []
         self._generation = 0
-        self._live = False  # whether the last batch was answered at once
+        self._live, self._answered = False, 0.0  # whether the last batch was answered at once, and when
         self._committed: dict[TopicPartition, int] = {}
         self._consumer: AIOKafkaConsumer = None
         self._fetcher: Fetcher | None = None
@@ -88,6 +89,7 @@ class Worker:
         self._clients = Clients(consumer, fetcher, self._producer)
         self._loader.start()
         await self._producer.open()
+        self._unfenced = await self._producer.new_id(None)
         while not self.stopping:
             generation = self._generation
             fetched = await fetcher.poll(MAX_BATCH)
@@ -100,9 +102,7 @@ class Worker:
                     await self._take(fetched)
                 for partition in self._owned if self._recommender else ():
                     partition.serve_if_restored()
-                await self._save(
-                    self._due() if fetched else [part for part in self._owned if part.held_since < math.inf]
-                )
+                await self._save(self._due())
                 if time.monotonic() >= next_checkpoint:
                     await self._checkpoint()
                     next_checkpoint = time.monotonic() + _CHECKPOINT_EVERY
@@ -161,14 +161,16 @@ class Worker:
             self._partitions[source.partition].hold(writes[source.partition], {source: records[-1].offset + 1})
         result.seconds |= {"decode": decoded - began, "send": time.perf_counter() - computed}
         self._metrics.count(batch, result, latency)
-        self._live = latency < _SAVE_AFTER
+        self._live, self._answered = latency < _SAVE_AFTER, time.monotonic()
 
     def _due(self) -> list[Partition]:
         """The partitions to save now. While users wait for lists it is one at a time, so that each pause is short.
 
         On a backlog nobody notices pauses, and a user's writes may as well merge.
         """
-        before, most = time.monotonic() - _SAVE_AFTER, _SAVE_AT if self._live else math.inf
+        if (now := time.monotonic()) > self._answered + _IDLE_AFTER:
+            return [part for part in self._owned if part.held_since < math.inf]
+        before, most = now - _SAVE_AFTER, _SAVE_AT if self._live else math.inf
         due = [part for part in self._owned if part.held_since < before or len(part.unsaved) >= most]
         if self._live and due[1:]:
             due.sort(key=lambda part: part.held_since)
@@ -180,7 +182,7 @@ class Worker:
         return [self._partitions[partitions[key]].unsaved.get(key, record) for key, record in zip(keys, stored)]
 
     async def _send(self, batch: RoutedBatch) -> None:
-        await self._unless_fenced({self._partitions[number]: mine for number, mine in batch.outgoing.items()})
+        await self._unless_fenced({self._partitions[n]: mine for n, mine in batch.outgoing.items()}, batch.passed_on)
 
     async def _save(self, partitions: list[Partition]) -> None:
         """Each step is a method, so that tests can inject a fault between any two."""
@@ -192,7 +194,7 @@ class Worker:
             self._metrics.spent({"write": time.perf_counter() - began})
 
     async def _log(self, partitions: list[Partition]) -> None:
-        logged = await self._unless_fenced({part: part.to_log() for part in partitions if part.unsaved})
+        logged = await self._unless_fenced({part: part.to_log() for part in partitions if part.unsaved}, {})
         for partition, offset in logged.items():
             partition.logged(offset)
 
@@ -205,15 +207,20 @@ class Worker:
         for partition in partitions:
             partition.advance()
 
-    async def _unless_fenced(self, outgoing: dict[Partition, MessagesByPartition]) -> dict[Partition, int]:
+    async def _unless_fenced(
+        self, outgoing: dict[Partition, MessagesByPartition], unfenced: MessagesByPartition
+    ) -> dict[Partition, int]:
         """Returns each sender's last offset. One that a newer owner has claimed is given up; the others go on."""
         senders, sent = {part.producer_id: part for part in outgoing if part.producer_id}, {}
-        offsets = await self._producer.send_all({producer_id: outgoing[part] for producer_id, part in senders.items()})
-        for producer_id, offset in offsets.items():
-            if offset is None:
-                self._give_up(senders[producer_id])
+        by_id = {producer_id: outgoing[part] for producer_id, part in senders.items()}
+        offsets = await self._producer.send_all(by_id | {self._unfenced: unfenced})
+        if offsets[self._unfenced] is None:
+            raise ProducerFenced
+        for producer_id, partition in senders.items():
+            if (offset := offsets[producer_id]) is None:
+                self._give_up(partition)
             else:
-                sent[senders[producer_id]] = offset
+                sent[partition] = offset
         return sent
 
     def _give_up(self, partition: Partition) -> None:

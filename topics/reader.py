@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
+from kafka.errors import KafkaTimeoutError
 from msgspec import Struct, field
 
 from liverecall.errors import InvalidEventError
@@ -77,8 +79,12 @@ class TopicReader:
         return [record for records in fetched.values() for record in records if self._key in (None, record.key)]
 
     def ends(self) -> dict[int, int]:
-        """Each partition's end, as last heard."""
-        return {place.partition: self._consumer.highwater(place) or 0 for place in self._assigned}
+        """How far each partition can be read, as last heard."""
+        ends = {place: self._consumer.highwater(place) or 0 for place in self._assigned}
+        if any(self._consumer.position(place) < end for place, end in ends.items()):
+            with suppress(KafkaTimeoutError):  # these stop at an open transaction
+                ends = self._consumer.end_offsets(self._assigned, timeout_ms=2000)
+        return {place.partition: end for place, end in ends.items()}
 
     def positions(self) -> dict[int, int]:
         """Unlike `offsets`, these are past transactions' markers too."""

@@ -53,8 +53,8 @@ class ExampleCollector:
         self._policy, self._settings = policy, settings
         self.histories = history_store.MemoryHistoryStore()
         self.profiles: dict[str, Attributes] = {}
-        self.share = 1.0  # of users whose histories are held
-        self.max_share = 1.0
+        self.share = 1.0  # of users that there is memory for
+        self.max_share = self.held_share = 1.0  # that there is time for, and whose histories are held
         self.max_examples = math.inf  # in `sequences`
         self._learned_share = 1.0  # of users whose clicks become examples, if they are held
         self.sequences: list[TrainingSequence] = []
@@ -72,7 +72,7 @@ class ExampleCollector:
 
     def holds(self, user: str) -> bool:
         """Whether the user is in the sample."""
-        return self.share == 1 or sample_rank(user.encode()) < self.share
+        return self.held_share == 1 or sample_rank(user.encode()) < self.held_share
 
     def observe(self, events: Sequence[Event], now: int, learned_until: int) -> tuple[list[Event], list[CountedClick]]:
         """The clicks that are new, and those of them that are to be counted."""
@@ -117,10 +117,10 @@ class ExampleCollector:
         records, self.profiles, self.sequences, self.validation, self.share, self.visits = saved
         for key, (written, record) in records.items():
             self.histories.write({key: record}, written)
-        self.size = examples_in(self.sequences)
+        self.size, self.held_share = examples_in(self.sequences), self.share
 
     def set_profile(self, user: str, profile: Attributes) -> None:
-        if profile and self.holds(user):
+        if profile and sample_rank(user.encode()) < self.share:
             self.profiles[user] = profile
         else:
             self.profiles.pop(user, None)
@@ -141,7 +141,7 @@ class ExampleCollector:
             return
         if (rank := sample_rank(entry.user.encode())) >= self._learned_share:
             return
-        held_out = rank < self._settings.held_out * self.share
+        held_out = rank < self._settings.held_out * self.held_share
         if not entry.size:
             (self.validation if held_out else self.sequences).append(entry)
         entry.sequence.session.append(click)
@@ -158,10 +158,9 @@ class ExampleCollector:
 
     def _thin(self, share: float, now: int) -> None:
         """Nothing is kept of those who leave the sample, since their `forget` would go unheard."""
-        self.share, records = share, self.histories.records
+        self.held_share, records = share, self.histories.records
         keys = chain(records[history_store.USER], records[history_store.DORMANT])
         self.histories.write(dict.fromkeys([key for key in keys if sample_rank(key[1:]) >= share]), now)
-        self.profiles = {user: profile for user, profile in self.profiles.items() if self.holds(user)}
         self._open = {user: entry for user, entry in self._open.items() if self.holds(user)}
         self._keep_examples(self.holds)
 
@@ -170,14 +169,18 @@ class ExampleCollector:
         active, dormant = (self.histories.records[kind] for kind in (history_store.USER, history_store.DORMANT))
         while len(dormant) > self._settings.max_users:
             dormant.popitem(last=False)
-        if max(held := len(active), len(self.profiles) / _PROFILES_PER_HISTORY) > self._settings.max_users:
-            self._thin(self.share * 0.8, now)
-        elif self.share > self.max_share:
-            self._thin(self.max_share, now)
-        elif max(held, len(self.profiles)) < self._settings.max_users / 4:
-            self.share = min(self.share * 1.001, self.max_share)
+        if max(len(active), len(self.profiles) / _PROFILES_PER_HISTORY) > self._settings.max_users:
+            self.share *= 0.8
+            self.profiles = {
+                user: held for user, held in self.profiles.items() if sample_rank(user.encode()) < self.share
+            }
+        elif max(len(active), len(self.profiles)) < self._settings.max_users / 4:
+            self.share = min(self.share * 1.001, 1.0)
+        if (share := min(self.share, self.max_share)) < self.held_share:
+            self._thin(share, now)
+        self.held_share = share
         while self.size > self.max_examples:
-            self._learned_share = share = min(self._learned_share, self.share) * 0.8
+            self._learned_share = share = min(self._learned_share, self.held_share) * 0.8
             self.sequences = [entry for entry in self.sequences if sample_rank(entry.user.encode()) < share]
             self.size = examples_in(self.sequences)
         surplus = examples_in(self.validation) - VALIDATION_EXAMPLES if self._validation_grew else 0

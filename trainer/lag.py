@@ -7,7 +7,7 @@ from collections import deque
 from typing import NamedTuple
 
 _SMALL_BACKLOG = 10_000  # events that are no reason to thin, however long they have waited
-_SPARE = 1.1  # a trainer that is behind must read this much faster than clicks come
+_SPARE = 1.2  # a trainer that is behind must read this much faster than clicks come, since rounds take time too
 _THINNER, _WIDER, _LEAST_SHARE = 0.6, 1.1, 0.01
 _MOST_MARKS = 1000
 
@@ -37,6 +37,10 @@ class Lag:
         self.events = sum(max(end - positions[partition], 0) for partition, end in ends.items())
         read = sum(positions.values())
         self._polled, self._totals = now, _Totals(now, read, read + self.events)
+
+    def resume(self) -> None:
+        """Call after a round, which says nothing of how fast the trainer reads."""
+        self._judged = None
 
     def share(self, present: float, limit: float) -> float:
         """The new `limit` on the share of users in the sample, whose `present` share may be below it."""

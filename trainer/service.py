@@ -120,6 +120,7 @@ class Trainer:
                 if (trained or now_ms() >= next_save) and not self._learner.windows:
                     checkpoint.save(self._store, self._learner, self._position)
                     next_save = now_ms() + self._config.schedule.retrain_every
+                    self._lag.resume()
             if not self._learner.windows:
                 checkpoint.save(self._store, self._learner, self._position)
 
@@ -160,11 +161,11 @@ class Trainer:
     def _follow_lag(self, clicks: TopicReader) -> None:
         collector, lag = self._learner.collector, self._lag
         lag.follow(time.time(), clicks.positions(), clicks.ends())
-        collector.max_share = lag.share(collector.share, collector.max_share)
-        if collector.max_share < collector.share:
+        before, collector.max_share = collector.max_share, lag.share(collector.held_share, collector.max_share)
+        if collector.max_share < before:
             log.warning("%s clicks behind: going on with %.0f%% of users", f"{lag.events:,}", 100 * collector.max_share)
         self._metrics.lag_events.set(lag.events)
-        self._metrics.share.set(collector.share)
+        self._metrics.share.set(collector.held_share)
 
     def _publish(self, update: Update) -> None:
         if update.weights:

@@ -46,7 +46,7 @@ class ScheduleSettings(Settings):
     min_examples: int = Field(default=200, ge=1)
     """A round with fewer new examples than this waits for more."""
     max_examples: int = Field(default=150_000, ge=1)
-    """The most new examples for a round, in which nothing is refreshed. Past it, it learns from a sample of users."""
+    """The most examples from one `retrain_every`. Past it, rounds learn from a sample of users, and stay short."""
     passes: int = Field(default=2, ge=1)
     """The most times that a round goes through its new examples."""
     keep_weights: int = Field(default=12, ge=2)

@@ -72,3 +72,23 @@ def test_nothing_is_kept_of_users_who_leave_the_sample():
     users = [key[1:] for records in collector.histories.records.values() for key in records]
     users += [entry.user.encode() for entry in collector.sequences + collector.validation]
     assert 0.25 < max(map(sample_rank, users)) < 0.3
+
+
+def test_a_long_round_is_no_reason_to_thin():
+    lag = Lag(0, PATIENCE)
+    for now, read, written in ((1, 0, 0), (200, 4000, 200_000), (240, 164_000, 240_000)):
+        lag.follow(now, {0: read}, {0: written})
+        assert lag.share(1.0, 1.0) == 1.0
+        if now == 1:
+            lag.resume()
+
+
+def test_users_who_were_left_out_for_lag_return_with_their_profiles():
+    collector, events = collector_of([], max_share=0.1), shoppers(50)
+    for event in events:
+        collector.set_profile(event.user, "market=eu")
+    collector.observe(events[:10], 0, -1)
+    assert not all(map(collector.holds, collector.profiles))
+    collector.max_share = 1.0
+    collector.observe([], 0, -1)
+    assert {user for user in collector.profiles if collector.holds(user)} == {event.user for event in events}

@@ -110,7 +110,7 @@ def test_the_very_first_clicks_keep_their_weight():
 def test_users_outside_the_sample_add_items_but_no_popularity():
     learner = Learner(small_config())
     learner.observe(crowd("a", 100, 0))
-    learner.collector.share = 0.0
+    learner.collector.share = learner.collector.held_share = 0.0
     learner.observe([click("outsider", "spam")] * 1000)
     assert learner.counter.shares()[learner.vocabularies.items.rows["spam"]] < 0.02
 
