@@ -12,7 +12,7 @@ import psutil
 from bench.workload import Listener, Swapper, open_loop
 from liverecall.events.event import Click, Event
 from liverecall.settings import MINUTE
-from tests.harness.deployment import Deployment, Service
+from tests.harness.deployment import Deployment, Service, wait_for
 
 Figures = dict[str, float]
 _WARM_UP = 2000
@@ -32,6 +32,8 @@ class Run:
         warm_up = [Event(f"warm-{n % 500}", Click(held.time + n, held.item)) for n, held in first]
         self._send_backlog(warm_up[:-200])
         open_loop(deployment, self._listener, warm_up[-200:], 500)
+        for process in self._processes:
+            wait_for(lambda: process.cpu_percent(1) < 10, 600, "what an app does at its start")  # noqa: B023
 
     def finish(self) -> Figures:
         self._listener.listening = False

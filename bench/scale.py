@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-import psutil
 
 from bench.measure import Figures, Run, show
 from bench.recall import agreement_with_exact_search
@@ -49,8 +48,6 @@ class Bench:
             services = [deployment.worker(*flags, state=f"state-{n}") for n in range(workers)]
             wait_for(lambda: all(one.metric("partitions") == partitions / workers for one in services), 1800)
             figures = {"start and restore, s": time.perf_counter() - began}
-            for process in (psutil.Process(service.process.pid) for service in services):
-                wait_for(lambda: process.cpu_percent(1) < 20, 600, "RocksDB's compactions")  # noqa: B023
             run = Run(deployment, services, load.events)
             run.cost("backlog", len(load.events))
             figures |= run.finish() | {"state MB": services[0].metric("state_bytes") / 1e6}

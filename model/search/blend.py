@@ -97,5 +97,5 @@ class Blend(NamedTuple):
 
 def score(features: _Array, linear: _Array, hidden: _Array, output: _Array) -> _Array:
     """[..., features] -> [...], on numpy's arrays when serving and on torch's when learning."""
-    scores: _Array = features @ linear + (features @ hidden).clip(0) @ output
+    scores: _Array = features @ linear + (features @ hidden).clip(0, np.inf) @ output  # with one bound, numpy is slower
     return scores
