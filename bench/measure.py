@@ -145,4 +145,4 @@ def show_runs(results: Mapping[str, Sequence[Figures]]) -> None:
 
     print(f"{'':42}" + "".join(f"{name:>24}" for name in results))
     for label in dict.fromkeys(label for runs in results.values() for figures in runs for label in figures):
-        print(f"{label:42}" + "".join(f"{cell(runs, label):>24}" for runs in results.values()))
+        print(f"{label:42}" + "".join(f" {cell(runs, label):>23}" for runs in results.values()))

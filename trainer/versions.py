@@ -37,7 +37,8 @@ def build_weights(
     close = previous if previous and previous.info.calibrated_at > 0.9 * learner.events else None
     faiss_index = FaissIndex.empty()
     if len(network.vocabularies.items.rows) > EXACT_UP_TO and len(queries):
-        faiss_index = FaissIndex.build(table.vectors, log_popularity, HOT, close.faiss_index if close else None)
+        like = close.faiss_index if close else None
+        faiss_index = FaissIndex.build(table.vectors, log_popularity, HOT, network.tower.normalised, like)
     index = Index(table, faiss_index, log_popularity.clip(NOTHING), _described_share(learner), SearchPlan())
     plan = recheck(close.info.plan, index, queries) if close else None
     info.margin, info.probes, info.index_recall, info.eligible = plan or calibrate(index, queries)

@@ -27,6 +27,8 @@ def calibrate(index: Index, queries: Floats) -> SearchPlan:
             return plan
 
         plan = first_good("probes", _PROBES if plan.eligible > EXACT_UP_TO else (), goal + 0.005)
+        if plan.eligible > _LARGE and not plan.probes and len(index.faiss_index):  # exact search would stall a worker
+            plan = first_good("probes", _PROBES[-1:], 0)
         plan = first_good("margin", _MARGINS, goal)
     index.use(plan)
     return plan

@@ -46,7 +46,7 @@ class Index:
         described_share: float,
         plan: SearchPlan,
     ) -> None:
-        self.table, self._faiss_index, self.cap = table, faiss_index, table.filter.cap
+        self.table, self.faiss_index, self.cap = table, faiss_index, table.filter.cap
         self.log_popularity, self._confirmed_only = log_popularity, described_share >= DESCRIBED_SHARE
         self.popularity = np.exp(log_popularity)
         self.bias = self.log_popularity.copy()  # NOTHING for an item that may not be listed
@@ -62,7 +62,7 @@ class Index:
         rows, self._in_tail = np.flatnonzero(self._allowed), np.zeros(len(popularity), np.bool_)
         first = self._best_of_each_group(rows)
         rows = np.setdiff1d(rows, first, assume_unique=True) if len(first) else rows
-        if plan.probes and len(self._faiss_index) and len(rows) > EXACT_UP_TO:
+        if plan.probes and len(self.faiss_index) and len(rows) > EXACT_UP_TO:
             cold = rows[np.argpartition(-popularity[rows], HOT)[HOT:]]
             self._in_tail[cold[cold < self.table.in_weights]] = True
             rows = rows[~self._in_tail[rows]]
@@ -125,7 +125,7 @@ class Index:
     def _search_tail(self, top: TopK, users: Ints, queries: Floats, seen: Seen) -> None:
         if self._bitmap is None:
             self._bitmap = np.packbits(self._in_tail & (self.bias > NOTHING), bitorder="little")
-        found = self._faiss_index.search(queries[users], top.rows.shape[1] * 5 // 4, self.plan.probes, self._bitmap)
+        found = self.faiss_index.search(queries[users], top.rows.shape[1] * 5 // 4, self.plan.probes, self._bitmap)
         full = top.rows[users, -1] > 0  # the others may need items that are nowhere near their interests
         rest = (self.table.vectors, self.bias, seen, self._marks, self.table.groups, self.cap)
         push_found(top, users[full], queries, found[full], *rest)

@@ -90,7 +90,7 @@ def read_weights(folder: Path) -> Weights:
     with reading(folder):
         network, tensors = load_network(contents, manifest.about["settings"])
         faiss_index, info = (
-            FaissIndex.from_bytes(contents["index.faiss"]),
+            FaissIndex.from_bytes(contents["index.faiss"], network.tower.normalised),
             msgspec.convert(manifest.about["record"], WeightsInfo),
         )
         info.eligible = info.eligible or len(network.vocabularies.items.rows)  # format 1 does not say

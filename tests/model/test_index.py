@@ -37,7 +37,9 @@ def version():
     vectors = (CENTRES[np.arange(COUNT + 1) % 40] + RANDOM.normal(size=(COUNT + 1, 16)) * 0.3).astype(np.float32)
     network.item_table = torch.from_numpy(vectors)
     popularity = np.append(-np.inf, -3 - 0.5 * np.log(RANDOM.permutation(COUNT) + 1)).astype(np.float32)
-    weights = Weights(network, popularity, FaissIndex.build(vectors, popularity, HOT), WeightsInfo(0, 0), HELD_OUT)
+    weights = Weights(
+        network, popularity, FaissIndex.build(vectors, popularity, HOT, False), WeightsInfo(0, 0), HELD_OUT
+    )
     catalogue = list(says(**{name: ItemUpdate(attributes[name]) for name in NAMES}))
     return Version("v", weights, Refresh(), catalogue, counted(["", *NAMES], popularity))
 
@@ -161,3 +163,15 @@ def test_merging_many_at_once_equals_a_stable_sort_ties_included(cap):
         best = rows[np.argsort(-scores, kind="stable")]
         best = [row for place, row in enumerate(best) if not cap or (groups[best[:place]] == groups[row]).sum() < cap]
         assert top.rows[0, : len(best)].tolist() == (-top.interests[0, : len(best)]).tolist() == best[:count]
+
+
+def test_cells_follow_the_directions_of_unit_vectors_however_widely_popularity_ranges():
+    random = np.random.default_rng(0)
+    centres = random.normal(0, 1, (200, 64))
+    vectors = centres[random.integers(200, size=20_000)] + random.normal(0, 0.5, (20_000, 64))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    popularity, queries = random.uniform(-14, -8, 20_000).astype(np.float32), 20 * vectors[:100, None]
+    index = FaissIndex.from_bytes(FaissIndex.build(vectors, popularity, 1, True).to_bytes(), True)
+    found = index.search(queries, 25, 4, np.full(2500, 255, np.uint8))
+    exact = np.argsort(-(queries[:, 0] @ vectors.T + popularity))[:, :20]
+    assert (found[:, :, None] == exact[:, None]).any(axis=1).mean() > 0.98
