@@ -47,7 +47,7 @@ class FaissIndex:
 
     def search(self, queries: Floats, count: int, probes: int, bitmap: NDArray[np.uint8]) -> Ints:
         """[B, K, d] -> [B, K * count] item rows, from among those set in `bitmap`; -1 where there are too few."""
-        flat = _extended(queries.reshape(-1, queries.shape[2]) / self._scale, np.ones(1, np.float32))
+        flat = _extended(queries.reshape(-1, queries.shape[2]) / np.float32(self._scale), np.ones(1, np.float32))
         selector = faiss.IDSelectorBitmap(bitmap)
         found: Ints = self._index.search(flat, count, params=faiss.SearchParametersIVF(nprobe=probes, sel=selector))[1]
         return found.reshape(len(queries), -1)

@@ -136,7 +136,12 @@ class FaultRun:
         self._send_events(self._left // 2)
         self._deployment.drain(300)
         frozen.signal(signal.SIGCONT)
-        wait_for(lambda: other.metric("partitions") < self._deployment.kafka.partitions, 300, "the return")
+
+        def returned() -> bool:
+            assert frozen.process.exitcode is None, frozen.log
+            return other.metric("partitions") < self._deployment.kafka.partitions
+
+        wait_for(returned, 300, "the return")
         self.fenced += frozen.metric("fenced_total")
 
     def _send_events(self, count: int) -> None:
