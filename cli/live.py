@@ -46,8 +46,6 @@ def worker(chosen: Chosen, models: Path, state: Path) -> None:
     process.configure_threads(chosen(WorkerSettings).threads)
     import asyncio
 
-    import uvloop
-
     from liverecall.stream.faust_app import serve
     from liverecall.stream.metrics import WorkerMetrics
     from liverecall.stream.worker import Setup, Worker
@@ -57,7 +55,6 @@ def worker(chosen: Chosen, models: Path, state: Path) -> None:
     parts = (chosen(WorkerSettings), chosen(HistorySettings), chosen(EventSettings), chosen(EngineSettings))
     setup = Setup(models, state, chosen(KafkaSettings), *parts, chosen(ListSettings))
     sys.setswitchinterval(0.0005)  # a batch never waits long for the thread that loads a version
-    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # for Faust's consumer thread too
     asyncio.new_event_loop().run_until_complete(serve(Worker(setup, metrics)))
 
 
