@@ -138,7 +138,7 @@ class FaultRun:
         frozen.signal(signal.SIGCONT)
 
         def returned() -> bool:
-            assert frozen.process.exitcode is None, frozen.log
+            assert frozen.process.exitcode is None, (frozen.process.exitcode, frozen.log)
             return other.metric("partitions") < self._deployment.kafka.partitions
 
         wait_for(returned, 300, "the return")
