@@ -81,7 +81,7 @@ class Run:
         self.topics[topic].append(SimpleNamespace(key=key, value=value, timestamp=next(self.clock), **place))
         return place["offset"] + 1
 
-    async def send(self, outgoing):
+    async def send(self, producer_id, outgoing):
         ends = [self.append(topic, *message[:2]) for (topic, _), messages in outgoing.items() for message in messages]
         return max(ends, default=0)
 
@@ -138,7 +138,7 @@ class Run:
         if not self.worker:
             engine = Engine(HistorySettings(exclude_seen="none"), EngineSettings(cache_mb=1), RULES)
             items = CatalogueReader(KAFKA, TOPICS, engine.model.catalogue, engine.model.merge)
-            self.worker, self.version = (engine, items, SharedTopicWriter(KAFKA, engine.model)), None
+            self.worker, self.version = (engine, items, SharedTopicWriter(KAFKA, engine.model, self)), None
         engine, items, writer = self.worker
         items.catch_up()
         items.poll(0)
