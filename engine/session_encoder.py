@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 import numpy as np
-import torch
 from msgspec import Struct
 from torch import from_numpy
 
@@ -13,7 +12,6 @@ from liverecall.engine.session_cache import Request, SessionCache
 from liverecall.events.attributes import Attributes
 from liverecall.model import inputs
 from liverecall.model.features import Key, UserSequence, keys_of
-from liverecall.model.inputs import Embedded
 from liverecall.model.item_table import ItemTable
 from liverecall.model.network import Network
 from liverecall.model.script import Scripted, serving
@@ -23,7 +21,6 @@ from liverecall.model.vocabulary import Floats
 # How many clicks count as short, and the most sessions times clicks in one call, which bounds the working memory.
 _SESSIONS, _LONG_TERM = (8, 16_384), (32, 65_536)
 _MANY = 48  # with fewer sessions than this, padding costs less than another call
-_NO_PARTS = Embedded._make([torch.zeros(0)] * len(Embedded._fields))
 
 
 class _Task(Struct, gc=False):
@@ -87,7 +84,7 @@ class SessionEncoder:
             if task.length:
                 long[row, : task.length] = np.arange(len(keys), len(keys) + task.length)
                 keys += keys_of(reversed(task.sequence.long))
-        embedded, network = _NO_PARTS, self._network
+        embedded, network = inputs.NO_PARTS, self._network
         if network.tower.reads_parts:
             rows, tokens = map(from_numpy, self._table.features.look_up(keys))
             embedded = inputs.embed(network.tables, rows, tokens.long(), rows[:0, None])

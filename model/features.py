@@ -44,10 +44,10 @@ class Ragged:
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.values = np.append(self.values, np.int32(0))  # what padding reads
 
-    def padded(self, lists: Ints, width: int | None = None, skip: Ints | int = 0) -> Ints:
-        """[len(lists), width], with 0 past each list's end."""
+    def padded(self, lists: Ints) -> Ints:
+        """[len(lists), the longest], with 0 past each list's end."""
         lengths = self.lengths[lists]
-        places = np.arange(lengths.max(initial=1) if width is None else width) + np.reshape(skip, (-1, 1))
+        places = np.arange(lengths.max(initial=1))
         inside = places < lengths[:, None]
         return self.values[np.where(inside, self.starts[lists, None] + places, -1)].astype(np.int64)
 

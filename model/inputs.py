@@ -25,6 +25,9 @@ class Embedded(NamedTuple):
     profile_parts: Tensor  # [profiles, tokens, d]
 
 
+NO_PARTS = Embedded._make([torch.zeros(0)] * len(Embedded._fields))  # for a tower that reads none
+
+
 def embed(tables: Tables, rows: Tensor, tokens: Tensor, profiles: Tensor) -> Embedded:
     """Item rows [clicks] with their tokens [clicks, any], and profiles' tokens [profiles, any]."""
     fields = tables.token_fields[tokens].long()

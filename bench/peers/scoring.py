@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from torch import from_numpy, zeros
+from torch import from_numpy
 
 from liverecall.cli.process import configure_threads
 from liverecall.engine.live_model import LiveModel
@@ -30,7 +30,6 @@ from liverecall.model.store.model_store import ModelStore
 
 CONFIG = json.loads(os.environ["PEER"])
 _MANY = 48  # more sessions than this go in several calls, by length, so that little is padded
-_NO_PARTS = inputs.Embedded._make([zeros(0)] * 5)
 
 
 class Scorer:
@@ -93,7 +92,7 @@ class Scorer:
         )
         resumed = from_numpy(np.array([sequence.resumed for sequence in sequences], np.float32))
         past = inputs.past(
-            _NO_PARTS, from_numpy(table.click_vectors(keys)), from_numpy(long), profiles[:, 0], resumed, True
+            inputs.NO_PARTS, from_numpy(table.click_vectors(keys)), from_numpy(long), profiles[:, 0], resumed, True
         )
         with serving():
             carry, size = self._tower.begin(past), table.network.tower.memory_size
